@@ -1,0 +1,30 @@
+package model
+
+import "net/netip"
+
+// Demand is an address that Services hold, and that some node should announce.
+type Demand struct {
+	Addr netip.Addr
+	Pool *Pool
+	// Services holds the address's users, oldest first.
+	Services []*Service
+	// Nodes, unless nil, holds the only nodes that should attract the traffic,
+	// such as those with backends under the Local policy.
+	Nodes Set[string]
+	// Stateful is set when flows keep state on the owner and would break if the
+	// address moved.
+	Stateful bool
+	// Exclusive is set when only the owner may announce, under BGP too.
+	Exclusive bool
+}
+
+// Claim is one node's answer to a Demand.
+type Claim struct {
+	Demand
+	// Owner is the one node that answers for the address; empty if none can.
+	Owner string
+	// Eligible is set when this node could take the address's traffic now.
+	Eligible bool
+	// Links are this node's links on which the address is announced in layer 2.
+	Links []Link
+}

@@ -1,0 +1,130 @@
+package model
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// Objects holds values by name. In a change, a nil value is a deletion.
+type Objects struct {
+	Services   map[Key]*Service
+	Slices     map[Key]*Slice
+	Nodes      map[string]*Node
+	Namespaces map[string]*Namespace
+	// Pools is nil in a change that leaves the pools alone. Otherwise it is all
+	// of them, and the first to contain an address sets its terms.
+	Pools []*Pool
+}
+
+// NewObjects returns an empty Objects that can be added to.
+func NewObjects() Objects {
+	return Objects{
+		Services:   map[Key]*Service{},
+		Slices:     map[Key]*Slice{},
+		Nodes:      map[string]*Node{},
+		Namespaces: map[string]*Namespace{},
+	}
+}
+
+// Cluster is the current state of the objects, indexed. It is not safe for
+// concurrent use, and only Apply may change it.
+type Cluster struct {
+	Objects
+	slicesOf map[Key][]*Slice
+}
+
+// NewCluster returns an empty Cluster.
+func NewCluster() *Cluster {
+	return &Cluster{Objects: NewObjects(), slicesOf: map[Key][]*Slice{}}
+}
+
+// Apply makes a change, and returns the Services that it touched, directly or
+// through their endpoints.
+func (c *Cluster) Apply(change Objects) Set[Key] {
+	touched := SetOf(slices.Collect(maps.Keys(change.Services))...)
+	for key, slice := range change.Slices {
+		if old := c.Slices[key]; old != nil {
+			touched.Add(old.Service)
+			c.unindex(old)
+		}
+		if slice != nil {
+			touched.Add(slice.Service)
+			c.slicesOf[slice.Service] = append(c.slicesOf[slice.Service], slice)
+		}
+	}
+	patch(c.Services, change.Services)
+	patch(c.Slices, change.Slices)
+	patch(c.Nodes, change.Nodes)
+	patch(c.Namespaces, change.Namespaces)
+	if change.Pools != nil {
+		c.Pools = change.Pools
+	}
+	return touched
+}
+
+func (c *Cluster) unindex(slice *Slice) {
+	rest := slices.DeleteFunc(c.slicesOf[slice.Service], func(s *Slice) bool { return s == slice })
+	if len(rest) == 0 {
+		delete(c.slicesOf, slice.Service)
+		return
+	}
+	c.slicesOf[slice.Service] = rest
+}
+
+func patch[K comparable, V any](values, change map[K]*V) {
+	for key, value := range change {
+		if value == nil {
+			delete(values, key)
+		} else {
+			values[key] = value
+		}
+	}
+}
+
+// PoolOf returns the pool whose terms apply to addr, or nil.
+func (c *Cluster) PoolOf(addr netip.Addr) *Pool {
+	for _, pool := range c.Pools {
+		if pool.Contains(addr) {
+			return pool
+		}
+	}
+	return nil
+}
+
+// Endpoints yields all endpoints of a Service, in no order. One that is moving
+// between slices appears twice.
+func (c *Cluster) Endpoints(service Key) iter.Seq[Endpoint] {
+	return func(yield func(Endpoint) bool) {
+		for _, slice := range c.slicesOf[service] {
+			for _, endpoint := range slice.Endpoints {
+				if !yield(endpoint) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Backends returns the serving backends of one port in one family, each once,
+// sorted by target.
+func (c *Cluster) Backends(service Key, port Port, family Family) []Backend {
+	var backends []Backend
+	for _, slice := range c.slicesOf[service] {
+		i := slices.IndexFunc(slice.Ports, func(t TargetPort) bool { return t.Name == port.Name && t.Protocol == port.Protocol })
+		if i < 0 {
+			continue
+		}
+		for _, e := range slice.Endpoints {
+			if e.State != NotServing && FamilyOf(e.Addr) == family {
+				backends = append(backends, Backend{netip.AddrPortFrom(e.Addr, slice.Ports[i].Port), e.Node, e.State})
+			}
+		}
+	}
+	slices.SortFunc(backends, func(a, b Backend) int {
+		return cmp.Or(a.Target.Compare(b.Target), cmp.Compare(b.State, a.State), cmp.Compare(a.Node, b.Node))
+	})
+	return slices.CompactFunc(backends, func(a, b Backend) bool { return a.Target == b.Target })
+}

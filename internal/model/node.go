@@ -1,0 +1,23 @@
+package model
+
+import "net/netip"
+
+// Node is a Kubernetes Node.
+type Node struct {
+	Name      string
+	Labels    map[string]string
+	Internal  []netip.Addr
+	External  []netip.Addr
+	PodRanges []netip.Prefix
+	Windows   bool
+	// Excluded nodes announce nothing, but still serve their backends.
+	Excluded bool
+}
+
+// Namespace is a Kubernetes Namespace.
+type Namespace struct {
+	Name   string
+	Labels map[string]string
+	// Privileged lets its Services reach past the pools: host ports, DHCP, UPnP.
+	Privileged bool
+}

@@ -1,0 +1,45 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"go4.org/netipx"
+)
+
+// Forwarding is how packets for a pool's addresses reach their backends.
+type Forwarding string
+
+// The forwarding modes.
+const (
+	DSR       Forwarding = "DSR"
+	NAT       Forwarding = "NAT"
+	KubeProxy Forwarding = "KubeProxy"
+)
+
+// Pool is a set of addresses, and the terms on which they are served.
+type Pool struct {
+	Name    string
+	Created time.Time
+	// Ranges is sorted, and no two of its members touch.
+	Ranges []netipx.IPRange
+
+	// L2 and BGP say how the addresses are announced.
+	L2, BGP bool
+	// Nodes selects the nodes that may announce.
+	Nodes Selectors
+	// Interfaces names the links to announce on. If empty, they are the links
+	// on the address's segment.
+	Interfaces []string
+
+	Forwarding Forwarding
+	// NATSources picks the source of a packet that leaves by NAT: the node's own
+	// address within one of these. Without one the outgoing link's is used.
+	NATSources []netip.Prefix
+}
+
+// Contains reports whether addr lies in one of the pool's ranges.
+func (p *Pool) Contains(addr netip.Addr) bool {
+	return slices.ContainsFunc(p.Ranges, func(r netipx.IPRange) bool { return r.Contains(addr) })
+}

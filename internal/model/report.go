@@ -1,0 +1,21 @@
+package model
+
+import "net/netip"
+
+// Report is what only one node knows. It holds nothing that changes at rest.
+type Report struct {
+	Faults []Fault
+}
+
+// Fault is a Problem that a node met. With no Service and no Addr it concerns
+// the node as a whole.
+type Fault struct {
+	Problem
+	Service Key
+	Addr    netip.Addr
+	// Protocol and Port are set when one port alone cannot be served.
+	Protocol Protocol
+	Port     uint16
+	// Warning marks a fault that leaves the Service working.
+	Warning bool
+}

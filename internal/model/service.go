@@ -1,0 +1,114 @@
+package model
+
+import (
+	"cmp"
+	"net/netip"
+	"time"
+)
+
+// Key names a namespaced object.
+type Key struct {
+	Namespace, Name string
+}
+
+func (k Key) String() string { return k.Namespace + "/" + k.Name }
+
+// Compare orders keys by namespace and name.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Namespace, other.Namespace), cmp.Compare(k.Name, other.Name))
+}
+
+// Provider names what makes a Service's load balancer exist.
+type Provider string
+
+// The providers. A Service that is not Fairlead's has none.
+const (
+	ProviderNone     Provider = ""
+	ProviderPool     Provider = "pool"
+	ProviderHostPort Provider = "hostport"
+	ProviderGCE      Provider = "gce"
+	ProviderExternal Provider = "external"
+)
+
+// TrafficPolicy says whether traffic may leave the node that it arrived on.
+type TrafficPolicy uint8
+
+// The traffic policies.
+const (
+	PolicyCluster TrafficPolicy = iota
+	PolicyLocal
+)
+
+// FamilyPolicy says whether a Service needs all of its families.
+type FamilyPolicy uint8
+
+// The values of spec.ipFamilyPolicy.
+const (
+	SingleStack FamilyPolicy = iota
+	PreferDualStack
+	RequireDualStack
+)
+
+// IPMode tells kube-proxy whether to intercept an address.
+type IPMode string
+
+// The values of status.loadBalancer.ingress[].ipMode.
+const (
+	IPModeUnset IPMode = ""
+	IPModeVIP   IPMode = "VIP"
+	IPModeProxy IPMode = "Proxy"
+)
+
+// Service is a Kubernetes Service of any type, with its annotations and labels
+// already understood.
+type Service struct {
+	Key     Key
+	UID     string
+	Created time.Time
+	Labels  map[string]string
+
+	// Provider is ProviderNone unless this is a load balancer of Fairlead's.
+	Provider Provider
+
+	// Families is in the Service's order of preference.
+	Families     []Family
+	FamilyPolicy FamilyPolicy
+	Ports        []Port
+	ClusterIPs   []netip.Addr
+	ExternalIPs  []netip.Addr
+
+	ExternalPolicy      TrafficPolicy
+	InternalPolicy      TrafficPolicy
+	HealthCheckNodePort uint16
+
+	// Restricted closes the Service to every client outside SourceRanges, so
+	// ranges of one family close the other, and a malformed list closes both.
+	Restricted   bool
+	SourceRanges []netip.Prefix
+
+	// Affinity is how long a client stays with its backend; zero for none.
+	Affinity time.Duration
+
+	// Ingress holds the addresses in the Service's status.
+	Ingress []Ingress
+}
+
+// Port is one port of a Service. Endpoints name their own target ports.
+type Port struct {
+	Name     string
+	Protocol Protocol
+	Port     uint16
+	NodePort uint16
+}
+
+// Ingress is one address of a load balancer.
+type Ingress struct {
+	Addr netip.Addr
+	Mode IPMode
+}
+
+// CompareAge orders Services oldest first. Where two want the same thing, the
+// older has it.
+func (s *Service) CompareAge(other *Service) int {
+	return cmp.Or(s.Created.Compare(other.Created), s.Key.Compare(other.Key))
+}
