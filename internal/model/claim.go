@@ -27,4 +27,10 @@ type Claim struct {
 	Eligible bool
 	// Links are this node's links on which the address is announced in layer 2.
 	Links []Link
+	// StandIn is set on one node while the Owner's agent restarts. That node
+	// answers neighbours with this MAC, the Owner's.
+	StandIn MAC
+	// Fault has a Reason on the one node that should report why the address is
+	// not properly announced.
+	Fault Fault
 }

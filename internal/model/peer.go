@@ -33,7 +33,22 @@ type Profile struct {
 	Programmed bool
 	// Steers is set when the node runs the eBPF data plane, which DSR needs.
 	Steers bool
+	// Holds keeps Stateful addresses where they are when another node returns.
+	Holds Holdings
 }
+
+// Holdings marks the groups of Stateful addresses of which a node owns one.
+// Addresses are hashed into groups, so that the size is fixed.
+type Holdings [Groups / 8]byte
+
+// Groups is the number of groups in Holdings.
+const Groups = 1024
+
+// Add marks a group.
+func (h *Holdings) Add(group int) { h[group/8] |= 1 << (group % 8) }
+
+// Has reports whether a group is marked.
+func (h *Holdings) Has(group int) bool { return h[group/8]&(1<<(group%8)) != 0 }
 
 // Health is how an agent appears to the others.
 type Health uint8
@@ -42,8 +57,8 @@ type Health uint8
 const (
 	// Dead has fallen silent. It owns no address and its node gets no new flows.
 	Dead Health = iota
-	// Leaving has stopped on purpose, and is expected back. It owns no address,
-	// but its node still forwards.
+	// Leaving has stopped on purpose, and is expected back. Its node still
+	// forwards, and keeps its Stateful addresses but no others.
 	Leaving
 	// Alive is running.
 	Alive
@@ -53,4 +68,7 @@ const (
 type Peer struct {
 	Health  Health
 	Profile Profile
+	// Settling is set for a while after a node returns from a failure. It then
+	// owns only the addresses that no other node can take.
+	Settling bool
 }
