@@ -1,0 +1,53 @@
+package lab
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+)
+
+// DialContext connects from the host. The address must be numeric, since a lab has no resolver.
+func (h *Host) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return h.DialWith(ctx, &net.Dialer{}, network, address)
+}
+
+// DialWith is DialContext with a dialer, to choose the local address, say.
+func (h *Host) DialWith(ctx context.Context, dialer *net.Dialer, network, address string) (conn net.Conn, err error) {
+	if _, err := netip.ParseAddrPort(address); err != nil {
+		if _, bare := netip.ParseAddr(address); bare != nil {
+			return nil, fmt.Errorf("dial %q from %s: %w", address, h, err)
+		}
+	}
+	err = h.Do(func() error {
+		conn, err = dialer.DialContext(ctx, network, address)
+		return err
+	})
+	return conn, err
+}
+
+// Listen is [net.Listen] on the host.
+func (h *Host) Listen(network, address string) (listener net.Listener, err error) {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	err = h.Do(func() error {
+		listener, err = config.Listen(context.Background(), network, address)
+		return err
+	})
+	return listener, err
+}
+
+// ListenPacket is [net.ListenPacket] on the host.
+func (h *Host) ListenPacket(network, address string) (conn net.PacketConn, err error) {
+	err = h.Do(func() error {
+		conn, err = net.ListenPacket(network, address)
+		return err
+	})
+	return conn, err
+}
+
+// HTTPClient returns a client that makes a new connection from the host for each request.
+func (h *Host) HTTPClient() *http.Client {
+	return &http.Client{Transport: &http.Transport{DialContext: h.DialContext, DisableKeepAlives: true}}
+}
