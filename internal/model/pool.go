@@ -25,6 +25,18 @@ type Pool struct {
 	// Ranges is sorted, and no two of its members touch.
 	Ranges []netipx.IPRange
 
+	// Retired is set on what is left of a pool that was deleted, shrunk or made
+	// invalid. It serves the addresses in use, and grants no more.
+	Retired bool
+	// Namespaces and Services select, by their labels, who may have an address.
+	Namespaces, Services Selectors
+	// Priority orders the pools for automatic assignment, highest first.
+	Priority int32
+	// OnRequest pools give addresses only to Services that name them or the pool.
+	OnRequest bool
+	// AvoidEdges withholds the IPv4 addresses that end in .0 and .255.
+	AvoidEdges bool
+
 	// L2 and BGP say how the addresses are announced.
 	L2, BGP bool
 	// Nodes selects the nodes that may announce.

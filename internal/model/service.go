@@ -91,6 +91,28 @@ type Service struct {
 
 	// Ingress holds the addresses in the Service's status.
 	Ingress []Ingress
+
+	Request Request
+	Sharing Sharing
+	// WantedMode is the mode that a label asks for, if one does.
+	WantedMode IPMode
+	// Record is what the controller noted in the status when it last wrote it.
+	Record Record
+	// Faults holds what is wrong with the annotations, labels and fields.
+	Faults []Fault
+}
+
+// IPMode returns the mode of an address that does not need kube-proxy: the one
+// asked for, or else the fallback.
+func (s *Service) IPMode(fallback IPMode) IPMode { return cmp.Or(s.WantedMode, fallback) }
+
+// Addrs returns the addresses in the Service's status.
+func (s *Service) Addrs() []netip.Addr {
+	addrs := make([]netip.Addr, len(s.Ingress))
+	for i, ingress := range s.Ingress {
+		addrs[i] = ingress.Addr
+	}
+	return addrs
 }
 
 // Port is one port of a Service. Endpoints name their own target ports.

@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// serviceAccountDir is where the kubelet puts a pod's credentials.
+const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+// clusterFlags say how to reach the API server.
+type clusterFlags struct {
+	kubeconfig, context, apiServer string
+}
+
+func (f *clusterFlags) addTo(flags *pflag.FlagSet) {
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file (default: $KUBECONFIG, ~/.kube/config, then the pod's service account)")
+	flags.StringVar(&f.context, "context", "", "kubeconfig context to use")
+	flags.StringVar(&f.apiServer, "api-server", "", "address of the API server, as a URL or HOST:PORT, for where its cluster IP does not work")
+}
+
+// loader reads the kubeconfig as kubectl would. It also knows the current namespace.
+func (f *clusterFlags) loader() clientcmd.ClientConfig {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = f.kubeconfig
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
+}
+
+// config returns the client configuration. It makes no request, and leaves
+// rate limiting to the server.
+func (f *clusterFlags) config() (*rest.Config, error) {
+	config, err := f.loader().ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		config, err = f.serviceAccountConfig()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("finding the cluster: %w", err)
+	}
+	if server := strings.TrimSpace(f.apiServer); server != "" {
+		if !strings.Contains(server, "://") {
+			server = "https://" + server
+		}
+		config.Host = server
+	}
+	config.QPS = -1
+	config.UserAgent = "fairlead/" + Version()
+	return config, nil
+}
+
+// serviceAccountConfig serves a pod that was not told the API server's cluster IP.
+func (f *clusterFlags) serviceAccountConfig() (*rest.Config, error) {
+	token := filepath.Join(serviceAccountDir, "token")
+	if _, err := os.Stat(token); err != nil || f.apiServer == "" {
+		return nil, errors.New("there is no kubeconfig and this is not a pod; set --kubeconfig or KUBECONFIG")
+	}
+	return &rest.Config{
+		BearerTokenFile: token,
+		TLSClientConfig: rest.TLSClientConfig{CAFile: filepath.Join(serviceAccountDir, "ca.crt")},
+	}, nil
+}
+
+// ownNamespace is the default for the namespace that a daemon is installed in.
+func ownNamespace() string {
+	if name := os.Getenv("POD_NAMESPACE"); name != "" {
+		return name
+	}
+	if name, err := os.ReadFile(filepath.Join(serviceAccountDir, "namespace")); err == nil {
+		return strings.TrimSpace(string(name))
+	}
+	return "fairlead-system"
+}

@@ -1,0 +1,64 @@
+package model
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// Request is what a Service asks of its addresses.
+type Request struct {
+	// Addrs are the addresses named, each once, in the order given.
+	Addrs []netip.Addr
+	// Pool is the pool named, if any.
+	Pool string
+	// DHCP lists the families whose address is to be leased from a DHCP server.
+	DHCP []Family
+	// Malformed is set when the request could not be read. The Service then
+	// keeps what it has, and gets nothing more.
+	Malformed bool
+}
+
+// AnyNamespace, in Sharing.Namespaces, admits every namespace.
+const AnyNamespace = "*"
+
+// Sharing is a Service's consent to have others on its addresses.
+type Sharing struct {
+	// Key is empty for a Service that does not share.
+	Key string
+	// Namespaces are those admitted besides the Service's own.
+	Namespaces []string
+}
+
+// Record is the controller's note of the terms on which a Service got its
+// addresses. It tells an edit of the Service from a change around it.
+type Record struct {
+	// Provider is ProviderNone if the controller has not handled the Service.
+	Provider Provider
+	// Pool is the last Request.Pool that was met.
+	Pool string
+	// Terms is the Service's SharingTerms at the time.
+	Terms string
+}
+
+// SharingTerms is a digest of all that decides whom the Service can share with.
+func (s *Service) SharingTerms() string {
+	if s.Sharing.Key == "" {
+		return ""
+	}
+	terms := fmt.Appendf(nil, "%q %q", s.Sharing.Key, s.Sharing.Namespaces)
+	for _, port := range s.Ports {
+		terms = fmt.Appendf(terms, " %d/%d", port.Port, port.Protocol)
+	}
+	digest := sha256.Sum256(terms)
+	return hex.EncodeToString(digest[:8])
+}
+
+// Admits reports whether the Service would share with one in that namespace.
+func (s *Service) Admits(namespace string) bool {
+	return namespace == s.Key.Namespace ||
+		slices.Contains(s.Sharing.Namespaces, namespace) ||
+		slices.Contains(s.Sharing.Namespaces, AnyNamespace)
+}

@@ -1,0 +1,29 @@
+package provider
+
+import "fairlead.dev/fairlead/internal/model"
+
+// State is the cluster as the controller sees it. The values in it never
+// change, and may be kept; its maps may not.
+type State struct {
+	*model.Cluster
+	// Reports holds the agents' reports by node, for nodes that exist.
+	Reports map[string]*model.Report
+}
+
+// Change names what differs in the State. A nil value is a deletion. A node,
+// namespace or report is named only if its model value changed.
+type Change struct {
+	model.Objects
+	Reports map[string]*model.Report
+}
+
+// ServicesOf returns the Services of one provider, in no order.
+func (s *State) ServicesOf(name model.Provider) []model.Key {
+	var keys []model.Key
+	for key, service := range s.Services {
+		if service.Provider == name {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
