@@ -1,0 +1,176 @@
+package manifest
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// MaxSize is the greatest length of a stream, in bytes.
+const MaxSize = 32 << 20
+
+// IsFileName reports whether a directory's entry is meant as a manifest. Hidden
+// files, and the backups that editors leave, are not.
+func IsFileName(name string) bool {
+	extension := strings.ToLower(filepath.Ext(name))
+	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, extension)
+}
+
+// ReadAll reads a stream, and stops as soon as it is too long for Parse.
+func ReadAll(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, MaxSize+1)) }
+
+// Parse returns the objects of a YAML or JSON stream, with Lists unpacked.
+// Documents that have neither apiVersion nor kind are left out. Any error is an
+// *Error.
+func Parse(file string, data []byte) ([]Document, error) {
+	values, err := ParseValues(file, data)
+	if err != nil {
+		return nil, err
+	}
+	var documents []Document
+	for _, value := range values {
+		if documents, err = unpack(documents, file, value.root, schema.GroupVersionKind{}); err != nil {
+			return nil, err
+		}
+	}
+	return documents, nil
+}
+
+// ParseValues returns every document of a stream, whether or not it is a
+// Kubernetes object. Only their positions are set.
+func ParseValues(file string, data []byte) ([]Document, error) {
+	data, err := toUTF8(file, data)
+	if err != nil {
+		return nil, err
+	}
+	roots, ok := parseJSON(data)
+	if !ok {
+		if roots, err = parseYAML(data); err != nil {
+			return nil, yamlError(Position{file, 1}, err)
+		}
+	}
+	var documents []Document
+	for _, root := range roots {
+		if root.Tag != "!!null" {
+			documents = append(documents, Document{Position: Position{file, root.Line}, root: root})
+		}
+	}
+	return documents, nil
+}
+
+// toUTF8 drops byte-order marks, also those left by joining files, and decodes
+// the UTF-16 that PowerShell writes.
+func toUTF8(file string, data []byte) ([]byte, error) {
+	if len(data) > MaxSize {
+		return nil, &Error{Position{File: file}, fmt.Sprintf("larger than %d MiB; split it into several files", MaxSize>>20)}
+	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, &Error{Position{File: file}, err.Error()}
+	}
+	data = bytes.ReplaceAll(data, []byte("\n\ufeff"), []byte("\n"))
+	// The parser refuses these too, but cannot say where they are.
+	line := 0
+	for text := range bytes.Lines(data) {
+		line++
+		if !utf8.Valid(text) {
+			return nil, &Error{Position{file, line}, "not valid UTF-8; save the file as UTF-8"}
+		}
+		if i := bytes.IndexFunc(text, isControl); i >= 0 {
+			return nil, &Error{Position{file, line}, fmt.Sprintf("control character %q", text[i])}
+		}
+	}
+	return data, nil
+}
+
+func isControl(r rune) bool { return r < ' ' && r != '\t' && r != '\r' && r != '\n' }
+
+func parseYAML(data []byte) ([]*yaml.Node, error) {
+	var roots []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return nil, err
+		}
+		retag(&document)
+		roots = append(roots, document.Content...)
+	}
+}
+
+var yaml11Booleans = map[string]string{"y": "true", "yes": "true", "on": "true", "n": "false", "no": "false", "off": "false"}
+
+// retag gives scalars the types that kubectl gives them: keys and dates are
+// strings, and the booleans are those of YAML 1.1.
+func retag(node *yaml.Node) {
+	for i, inner := range node.Content {
+		isKey := node.Kind == yaml.MappingNode && i%2 == 0
+		switch {
+		case inner.Kind != yaml.ScalarNode:
+			retag(inner)
+		case isKey && inner.Tag != "!!merge", inner.Tag == "!!timestamp":
+			inner.Tag = "!!str"
+		case inner.Style == 0 && len(inner.Value) <= len("yes"):
+			if value, ok := yaml11Booleans[strings.ToLower(inner.Value)]; ok {
+				inner.Tag, inner.Value = "!!bool", value
+			}
+		}
+	}
+}
+
+// unpack appends the objects in node. The items of a typed List, as the API
+// server returns them, take their type from it.
+func unpack(documents []Document, file string, node *yaml.Node, implied schema.GroupVersionKind) ([]Document, error) {
+	at := Position{file, node.Line}
+	apiVersion, kind := text(node, "apiVersion"), text(node, "kind")
+	gvk := schema.FromAPIVersionAndKind(apiVersion, kind)
+	items := child(node, "items")
+	switch {
+	case node.Kind == yaml.SequenceNode:
+		items = node
+	case node.Kind != yaml.MappingNode:
+		return nil, &Error{at, "expected an object with apiVersion and kind"}
+	case apiVersion == "" && kind == "" && implied.Kind != "":
+		gvk, items = implied, nil
+	case apiVersion == "" && kind == "" && child(node, "metadata") == nil:
+		return documents, nil
+	case apiVersion == "":
+		return nil, &Error{at, "apiVersion is missing"}
+	case kind == "":
+		return nil, &Error{at, "kind is missing"}
+	case !strings.HasSuffix(kind, "List"):
+		items = nil
+	}
+	if items == nil {
+		metadata := child(node, "metadata")
+		return append(documents, Document{at, gvk, text(metadata, "namespace"), text(metadata, "name"), node}), nil
+	}
+	if items.Kind != yaml.SequenceNode && items.Tag != "!!null" {
+		return nil, &Error{Position{file, items.Line}, "items must be a list"}
+	}
+	if items.Anchor != "" {
+		return nil, &Error{Position{file, items.Line}, "a list of objects cannot have an anchor"}
+	}
+	gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
+	for _, item := range items.Content {
+		if node.Kind == yaml.SequenceNode && item.Kind != yaml.MappingNode {
+			continue
+		}
+		var err error
+		if documents, err = unpack(documents, file, item, gvk); err != nil {
+			return nil, err
+		}
+	}
+	return documents, nil
+}
