@@ -55,3 +55,15 @@ type Pool struct {
 func (p *Pool) Contains(addr netip.Addr) bool {
 	return slices.ContainsFunc(p.Ranges, func(r netipx.IPRange) bool { return r.Contains(addr) })
 }
+
+// RangesOf returns the addresses that lie in any of the pools.
+func RangesOf(pools ...*Pool) *netipx.IPSet {
+	var builder netipx.IPSetBuilder
+	for _, pool := range pools {
+		for _, r := range pool.Ranges {
+			builder.AddRange(r)
+		}
+	}
+	set, _ := builder.IPSet() // Only an invalid range fails, and it is left out.
+	return set
+}

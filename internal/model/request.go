@@ -62,3 +62,14 @@ func (s *Service) Admits(namespace string) bool {
 		slices.Contains(s.Sharing.Namespaces, namespace) ||
 		slices.Contains(s.Sharing.Namespaces, AnyNamespace)
 }
+
+// InFamily returns those of the addresses that are in one family, in order.
+func InFamily(addrs []netip.Addr, family Family) []netip.Addr {
+	var matching []netip.Addr
+	for _, addr := range addrs {
+		if FamilyOf(addr) == family {
+			matching = append(matching, addr)
+		}
+	}
+	return matching
+}

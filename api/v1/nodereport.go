@@ -1,0 +1,73 @@
+package v1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// NodeReport holds what only the node of the same name knows. Its agent creates
+// it at start, even with nothing to report, and then writes it on change only.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=fairlead
+// +kubebuilder:printcolumn:name="Faults",type=string,JSONPath=`.report.faults[*].reason`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type NodeReport struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Report is the agent's account of its node.
+	//
+	// +optional
+	Report Report `json:"report"`
+}
+
+// Report is an agent's account of its node.
+type Report struct {
+	// Faults lists the problems that the node has now.
+	//
+	// +listType=atomic
+	// +optional
+	Faults []Fault `json:"faults,omitempty"`
+}
+
+// Fault is a problem that a node met. With no service and no address it
+// concerns the node as a whole.
+type Fault struct {
+	// Reason is the cause, in CamelCase.
+	//
+	// +kubebuilder:validation:Pattern=`^[A-Za-z][A-Za-z0-9]*$`
+	// +kubebuilder:validation:MaxLength=128
+	Reason string `json:"reason"`
+	// Message gives the cause and the cure.
+	Message string `json:"message"`
+	// Service is the Service concerned, as NAMESPACE/NAME.
+	//
+	// +optional
+	Service string `json:"service,omitempty"`
+	// Address is the address concerned.
+	//
+	// +optional
+	Address string `json:"address,omitempty"`
+	// Protocol is set, with port, when one port alone cannot be served.
+	//
+	// +optional
+	Protocol string `json:"protocol,omitempty"`
+	// Port is the port concerned.
+	//
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=65535
+	// +optional
+	Port int32 `json:"port,omitempty"`
+	// Warning marks a fault that leaves the Service working.
+	//
+	// +optional
+	Warning bool `json:"warning,omitempty"`
+}
+
+// NodeReportList is a list of NodeReports.
+//
+// +kubebuilder:object:root=true
+type NodeReportList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []NodeReport `json:"items"`
+}

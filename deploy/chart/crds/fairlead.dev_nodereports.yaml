@@ -1,0 +1,97 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: nodereports.fairlead.dev
+spec:
+  group: fairlead.dev
+  names:
+    categories:
+    - fairlead
+    kind: NodeReport
+    listKind: NodeReportList
+    plural: nodereports
+    singular: nodereport
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .report.faults[*].reason
+      name: Faults
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          NodeReport holds what only the node of the same name knows. Its agent creates
+          it at start, even with nothing to report, and then writes it on change only.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          report:
+            description: Report is the agent's account of its node.
+            properties:
+              faults:
+                description: Faults lists the problems that the node has now.
+                items:
+                  description: |-
+                    Fault is a problem that a node met. With no service and no address it
+                    concerns the node as a whole.
+                  properties:
+                    address:
+                      description: Address is the address concerned.
+                      type: string
+                    message:
+                      description: Message gives the cause and the cure.
+                      type: string
+                    port:
+                      description: Port is the port concerned.
+                      format: int32
+                      maximum: 65535
+                      minimum: 0
+                      type: integer
+                    protocol:
+                      description: Protocol is set, with port, when one port alone
+                        cannot be served.
+                      type: string
+                    reason:
+                      description: Reason is the cause, in CamelCase.
+                      maxLength: 128
+                      pattern: ^[A-Za-z][A-Za-z0-9]*$
+                      type: string
+                    service:
+                      description: Service is the Service concerned, as NAMESPACE/NAME.
+                      type: string
+                    warning:
+                      description: Warning marks a fault that leaves the Service working.
+                      type: boolean
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources: {}

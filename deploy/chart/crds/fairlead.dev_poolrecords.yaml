@@ -1,0 +1,573 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: poolrecords.fairlead.dev
+spec:
+  group: fairlead.dev
+  names:
+    kind: PoolRecord
+    listKind: PoolRecordList
+    plural: poolrecords
+    singular: poolrecord
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .accepted.addresses
+      name: Accepted
+      type: string
+    - jsonPath: .retired[*].addresses
+      name: Retired
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          PoolRecord is the controller's memory of the AddressPool of the same name. It
+          keeps addresses served after their pool is deleted, shrunk or made invalid.
+          Only the controller writes it.
+        properties:
+          accepted:
+            description: Accepted is the pool's spec, while the pool exists and is
+              accepted.
+            properties:
+              addresses:
+                description: |-
+                  Addresses holds prefixes (192.0.2.0/28), ranges (192.0.2.10-192.0.2.20)
+                  and single addresses, of either family.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 1024
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+                x-kubernetes-validations:
+                - message: each entry must be a prefix (192.0.2.0/28), a range (192.0.2.10-192.0.2.20)
+                    or one address
+                  rule: self.all(a, a.matches('^ *[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+ *(/
+                    *[0-9]{1,3}|- *[0-9A-Fa-f.:]+)? *$'))
+              announce:
+                default:
+                - L2
+                description: 'Announce says how the addresses are announced: L2, BGP
+                  or both.'
+                items:
+                  description: Announcement is a way to attract an address's traffic.
+                  enum:
+                  - L2
+                  - BGP
+                  type: string
+                maxItems: 2
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+              autoAssign:
+                default: true
+                description: |-
+                  AutoAssign, if false, keeps the pool for Services that name it or one of
+                  its addresses.
+                type: boolean
+              avoidBuggyIPs:
+                description: AvoidBuggyIPs withholds the IPv4 addresses that end in
+                  .0 and .255.
+                type: boolean
+              forwarding:
+                default: DSR
+                description: 'Forwarding says how packets reach the backends: DSR,
+                  NAT or KubeProxy.'
+                enum:
+                - DSR
+                - NAT
+                - KubeProxy
+                type: string
+              interfaces:
+                description: |-
+                  Interfaces names the links for L2 announcements. With none, they are the
+                  links on the address's segment.
+                items:
+                  maxLength: 15
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: set
+              namespaceSelectors:
+                description: |-
+                  NamespaceSelectors admits the namespaces that match any one selector.
+                  With none, every namespace is admitted.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+              natSources:
+                description: |-
+                  NATSources holds prefixes. A packet that leaves by NAT gets the node's own
+                  address within one of them as its source, or else the outgoing link's.
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+              nodeSelectors:
+                description: |-
+                  NodeSelectors lets only the nodes that match any one selector announce.
+                  With none, every node may.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+              priority:
+                description: |-
+                  Priority orders the pools for automatic assignment, highest first. Among
+                  equals, pools with selectors come first, and then the oldest.
+                format: int32
+                type: integer
+              serviceSelectors:
+                description: |-
+                  ServiceSelectors admits the Services that match any one selector. With
+                  none, every Service of an admitted namespace is.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+            required:
+            - addresses
+            type: object
+            x-kubernetes-validations:
+            - message: interfaces applies only to a pool with L2 in announce
+              rule: '!has(self.interfaces) || size(self.interfaces) == 0 || !has(self.announce)
+                || ''L2'' in self.announce'
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          retired:
+            description: |-
+              Retired holds earlier specs, newest first, each cut down to the ranges
+              that Services still use and that no accepted pool covers.
+            items:
+              description: AddressPoolSpec is what the operator grants.
+              properties:
+                addresses:
+                  description: |-
+                    Addresses holds prefixes (192.0.2.0/28), ranges (192.0.2.10-192.0.2.20)
+                    and single addresses, of either family.
+                  items:
+                    maxLength: 128
+                    type: string
+                  maxItems: 1024
+                  minItems: 1
+                  type: array
+                  x-kubernetes-list-type: atomic
+                  x-kubernetes-validations:
+                  - message: each entry must be a prefix (192.0.2.0/28), a range (192.0.2.10-192.0.2.20)
+                      or one address
+                    rule: self.all(a, a.matches('^ *[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+
+                      *(/ *[0-9]{1,3}|- *[0-9A-Fa-f.:]+)? *$'))
+                announce:
+                  default:
+                  - L2
+                  description: 'Announce says how the addresses are announced: L2,
+                    BGP or both.'
+                  items:
+                    description: Announcement is a way to attract an address's traffic.
+                    enum:
+                    - L2
+                    - BGP
+                    type: string
+                  maxItems: 2
+                  minItems: 1
+                  type: array
+                  x-kubernetes-list-type: set
+                autoAssign:
+                  default: true
+                  description: |-
+                    AutoAssign, if false, keeps the pool for Services that name it or one of
+                    its addresses.
+                  type: boolean
+                avoidBuggyIPs:
+                  description: AvoidBuggyIPs withholds the IPv4 addresses that end
+                    in .0 and .255.
+                  type: boolean
+                forwarding:
+                  default: DSR
+                  description: 'Forwarding says how packets reach the backends: DSR,
+                    NAT or KubeProxy.'
+                  enum:
+                  - DSR
+                  - NAT
+                  - KubeProxy
+                  type: string
+                interfaces:
+                  description: |-
+                    Interfaces names the links for L2 announcements. With none, they are the
+                    links on the address's segment.
+                  items:
+                    maxLength: 15
+                    minLength: 1
+                    type: string
+                  maxItems: 64
+                  type: array
+                  x-kubernetes-list-type: set
+                namespaceSelectors:
+                  description: |-
+                    NamespaceSelectors admits the namespaces that match any one selector.
+                    With none, every namespace is admitted.
+                  items:
+                    description: |-
+                      A label selector is a label query over a set of resources. The result of matchLabels and
+                      matchExpressions are ANDed. An empty label selector matches all objects. A null
+                      label selector matches no objects.
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: |-
+                            A label selector requirement is a selector that contains values, a key, and an operator that
+                            relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: |-
+                                operator represents a key's relationship to a set of values.
+                                Valid operators are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: |-
+                                values is an array of string values. If the operator is In or NotIn,
+                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced during a strategic
+                                merge patch.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                          map is equivalent to an element of matchExpressions, whose key field is "key", the
+                          operator is "In", and the values array contains only "value". The requirements are ANDed.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  maxItems: 64
+                  type: array
+                  x-kubernetes-list-type: atomic
+                natSources:
+                  description: |-
+                    NATSources holds prefixes. A packet that leaves by NAT gets the node's own
+                    address within one of them as its source, or else the outgoing link's.
+                  items:
+                    maxLength: 64
+                    type: string
+                  maxItems: 16
+                  type: array
+                  x-kubernetes-list-type: atomic
+                nodeSelectors:
+                  description: |-
+                    NodeSelectors lets only the nodes that match any one selector announce.
+                    With none, every node may.
+                  items:
+                    description: |-
+                      A label selector is a label query over a set of resources. The result of matchLabels and
+                      matchExpressions are ANDed. An empty label selector matches all objects. A null
+                      label selector matches no objects.
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: |-
+                            A label selector requirement is a selector that contains values, a key, and an operator that
+                            relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: |-
+                                operator represents a key's relationship to a set of values.
+                                Valid operators are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: |-
+                                values is an array of string values. If the operator is In or NotIn,
+                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced during a strategic
+                                merge patch.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                          map is equivalent to an element of matchExpressions, whose key field is "key", the
+                          operator is "In", and the values array contains only "value". The requirements are ANDed.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  maxItems: 64
+                  type: array
+                  x-kubernetes-list-type: atomic
+                priority:
+                  description: |-
+                    Priority orders the pools for automatic assignment, highest first. Among
+                    equals, pools with selectors come first, and then the oldest.
+                  format: int32
+                  type: integer
+                serviceSelectors:
+                  description: |-
+                    ServiceSelectors admits the Services that match any one selector. With
+                    none, every Service of an admitted namespace is.
+                  items:
+                    description: |-
+                      A label selector is a label query over a set of resources. The result of matchLabels and
+                      matchExpressions are ANDed. An empty label selector matches all objects. A null
+                      label selector matches no objects.
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: |-
+                            A label selector requirement is a selector that contains values, a key, and an operator that
+                            relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: |-
+                                operator represents a key's relationship to a set of values.
+                                Valid operators are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: |-
+                                values is an array of string values. If the operator is In or NotIn,
+                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced during a strategic
+                                merge patch.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                          map is equivalent to an element of matchExpressions, whose key field is "key", the
+                          operator is "In", and the values array contains only "value". The requirements are ANDed.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  maxItems: 64
+                  type: array
+                  x-kubernetes-list-type: atomic
+              required:
+              - addresses
+              type: object
+              x-kubernetes-validations:
+              - message: interfaces applies only to a pool with L2 in announce
+                rule: '!has(self.interfaces) || size(self.interfaces) == 0 || !has(self.announce)
+                  || ''L2'' in self.announce'
+            maxItems: 32
+            type: array
+            x-kubernetes-list-type: atomic
+        type: object
+    served: true
+    storage: true
+    subresources: {}

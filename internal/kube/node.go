@@ -1,0 +1,51 @@
+package kube
+
+import (
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// LabelPrivileged, set to true on a Namespace, lets its Services reach past the pools.
+const LabelPrivileged = "fairlead.dev/privileged"
+
+// Node converts a Node. A heartbeat does not change the result.
+func Node(object *corev1.Node) *model.Node {
+	_, excluded := object.Labels[corev1.LabelNodeExcludeBalancers]
+	node := &model.Node{
+		Name:     object.Name,
+		Labels:   object.Labels,
+		Windows:  object.Labels[corev1.LabelOSStable] == string(corev1.Windows),
+		Excluded: excluded,
+	}
+	for _, address := range object.Status.Addresses {
+		addr, err := ParseAddr(address.Address)
+		switch {
+		case err != nil:
+		case address.Type == corev1.NodeInternalIP:
+			node.Internal = appendNew(node.Internal, addr)
+		case address.Type == corev1.NodeExternalIP:
+			node.External = appendNew(node.External, addr)
+		}
+	}
+	for _, text := range append([]string{object.Spec.PodCIDR}, object.Spec.PodCIDRs...) {
+		if prefix, err := ParsePrefix(text); err == nil {
+			node.PodRanges = appendNew(node.PodRanges, prefix)
+		}
+	}
+	return node
+}
+
+// Namespace converts a Namespace.
+func (o Options) Namespace(object *corev1.Namespace) *model.Namespace {
+	labels := map[string]string{corev1.LabelMetadataName: object.Name}
+	maps.Copy(labels, object.Labels)
+	return &model.Namespace{
+		Name:       object.Name,
+		Labels:     labels,
+		Privileged: o.PrivilegedEverywhere || strings.EqualFold(labels[LabelPrivileged], "true"),
+	}
+}

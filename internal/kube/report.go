@@ -1,0 +1,64 @@
+package kube
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "fairlead.dev/fairlead/api/v1"
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// Report converts what an agent published.
+func Report(object *v1.NodeReport) *model.Report {
+	report := &model.Report{}
+	for _, fault := range object.Report.Faults {
+		report.Faults = append(report.Faults, faultFromAPI(fault))
+	}
+	return report
+}
+
+// ReportToAPI is the inverse of [Report].
+func ReportToAPI(report model.Report) v1.Report {
+	var out v1.Report
+	for _, fault := range report.Faults {
+		out.Faults = append(out.Faults, faultToAPI(fault))
+	}
+	return out
+}
+
+func faultFromAPI(in v1.Fault) model.Fault {
+	fault := model.Fault{
+		Problem: model.Problem{Reason: model.Reason(in.Reason), Message: in.Message},
+		Service: parseKey(in.Service),
+		Port:    uint16(in.Port),
+		Warning: in.Warning,
+	}
+	if addr, err := ParseAddr(in.Address); err == nil {
+		fault.Addr = addr
+	}
+	if in.Protocol != "" {
+		fault.Protocol = Protocol(corev1.Protocol(in.Protocol))
+	}
+	return fault
+}
+
+func faultToAPI(in model.Fault) v1.Fault {
+	fault := v1.Fault{Reason: string(in.Reason), Message: in.Message, Port: int32(in.Port), Warning: in.Warning}
+	if in.Service != (model.Key{}) {
+		fault.Service = in.Service.String()
+	}
+	if in.Addr.IsValid() {
+		fault.Address = in.Addr.String()
+	}
+	if in.Protocol != 0 {
+		fault.Protocol = in.Protocol.String()
+	}
+	return fault
+}
+
+// parseKey is the inverse of [model.Key.String]. Empty text gives the zero Key.
+func parseKey(text string) model.Key {
+	namespace, name, _ := strings.Cut(text, "/")
+	return model.Key{Namespace: namespace, Name: name}
+}

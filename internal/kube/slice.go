@@ -1,0 +1,52 @@
+package kube
+
+import (
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// Slice converts an EndpointSlice. It returns nil for one that belongs to no
+// Service or holds host names.
+func Slice(object *discoveryv1.EndpointSlice) *model.Slice {
+	service := object.Labels[discoveryv1.LabelServiceName]
+	if service == "" || object.AddressType == discoveryv1.AddressTypeFQDN {
+		return nil
+	}
+	slice := &model.Slice{
+		Service:   model.Key{Namespace: object.Namespace, Name: service},
+		Endpoints: make([]model.Endpoint, 0, len(object.Endpoints)),
+	}
+	for _, port := range object.Ports {
+		if port.Port != nil {
+			slice.Ports = append(slice.Ports, model.TargetPort{
+				Name:     ptr.Deref(port.Name, ""),
+				Protocol: Protocol(ptr.Deref(port.Protocol, "")),
+				Port:     uint16(*port.Port),
+			})
+		}
+	}
+	for _, endpoint := range object.Endpoints {
+		// Kubernetes gives no meaning to the addresses after the first.
+		if addrs := validAddrs(endpoint.Addresses); len(addrs) > 0 {
+			slice.Endpoints = append(slice.Endpoints, model.Endpoint{
+				Addr:  addrs[0],
+				Node:  ptr.Deref(endpoint.NodeName, ""),
+				State: endpointState(endpoint.Conditions),
+			})
+		}
+	}
+	return slice
+}
+
+func endpointState(conditions discoveryv1.EndpointConditions) model.EndpointState {
+	switch {
+	case ptr.Deref(conditions.Ready, true):
+		return model.Ready
+	case ptr.Deref(conditions.Serving, true) && ptr.Deref(conditions.Terminating, false):
+		return model.Draining
+	default:
+		return model.NotServing
+	}
+}
