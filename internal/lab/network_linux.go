@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -94,4 +95,19 @@ func routePods(from, to *Host, number int) error {
 func PodRanges(number int) (v4, v6 netip.Prefix) {
 	return netip.MustParsePrefix(fmt.Sprintf("198.18.%d.0/24", number)),
 		netip.MustParsePrefix(fmt.Sprintf("2001:db8:18:%d::/64", number))
+}
+
+// Announcer returns the node whose eth0 an observer on the LAN holds as the neighbour for addr. The observer must
+// have sent to addr.
+func (n *Network) Announcer(observer *Host, addr netip.Addr) (*Host, error) {
+	learnt, err := observer.Neighbour(addr)
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range n.Nodes {
+		if mac, err := node.MAC("eth0"); err == nil && bytes.Equal(mac, learnt) {
+			return node, nil
+		}
+	}
+	return nil, fmt.Errorf("%s knows no node for %s: its neighbour entry is %q", observer, addr, learnt)
 }
