@@ -52,6 +52,7 @@ const (
 // AddressPoolSpec is what the operator grants.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.interfaces) || size(self.interfaces) == 0 || !has(self.announce) || 'L2' in self.announce",message="interfaces applies only to a pool with L2 in announce"
+// +kubebuilder:validation:XValidation:rule="!has(self.bgp) || has(self.announce) && 'BGP' in self.announce",message="bgp applies only to a pool with BGP in announce"
 type AddressPoolSpec struct {
 	// Addresses holds prefixes (192.0.2.0/28), ranges (192.0.2.10-192.0.2.20)
 	// and single addresses, of either family.
@@ -129,6 +130,11 @@ type AddressPoolSpec struct {
 	// +listType=set
 	// +optional
 	Interfaces []string `json:"interfaces,omitempty"`
+
+	// BGP says how the addresses are advertised, if announce has BGP.
+	//
+	// +optional
+	BGP *PoolBGP `json:"bgp,omitempty"`
 
 	// NATSources holds prefixes. A packet that leaves by NAT gets the node's own
 	// address within one of them as its source, or else the outgoing link's.

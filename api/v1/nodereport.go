@@ -26,6 +26,11 @@ type Report struct {
 	// +listType=atomic
 	// +optional
 	Faults []Fault `json:"faults,omitempty"`
+	// BGPSessions lists the node's BGP sessions.
+	//
+	// +listType=atomic
+	// +optional
+	BGPSessions []BGPSession `json:"bgpSessions,omitempty"`
 }
 
 // Fault is a problem that a node met. With no service and no address it

@@ -18,6 +18,7 @@ var GroupVersion = schema.GroupVersion{Group: "fairlead.dev", Version: "v1"}
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&AddressPool{}, &AddressPoolList{},
+		&BGPPeer{}, &BGPPeerList{},
 		&NodeReport{}, &NodeReportList{},
 		&PoolRecord{}, &PoolRecordList{},
 	)

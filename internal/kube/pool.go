@@ -146,6 +146,9 @@ func Pool(name string, spec *v1.AddressPoolSpec) (*model.Pool, error) {
 	if pool.Ranges, err = poolRanges(spec.Addresses); err != nil {
 		return nil, err
 	}
+	if pool.BGPTerms, err = bgpTerms(spec.BGP); err != nil {
+		return nil, err
+	}
 	if pool.Namespaces, err = Selectors("spec.namespaceSelectors", spec.NamespaceSelectors); err != nil {
 		return nil, err
 	}

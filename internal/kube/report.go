@@ -15,6 +15,9 @@ func Report(object *v1.NodeReport) *model.Report {
 	for _, fault := range object.Report.Faults {
 		report.Faults = append(report.Faults, faultFromAPI(fault))
 	}
+	for _, session := range object.Report.BGPSessions {
+		report.BGPSessions = append(report.BGPSessions, sessionFromAPI(session))
+	}
 	return report
 }
 
@@ -23,6 +26,9 @@ func ReportToAPI(report model.Report) v1.Report {
 	var out v1.Report
 	for _, fault := range report.Faults {
 		out.Faults = append(out.Faults, faultToAPI(fault))
+	}
+	for _, session := range report.BGPSessions {
+		out.BGPSessions = append(out.BGPSessions, sessionToAPI(session))
 	}
 	return out
 }

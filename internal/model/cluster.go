@@ -17,6 +17,10 @@ type Objects struct {
 	// Pools is nil in a change that leaves the pools alone. Otherwise it is all
 	// of them, and the first to contain an address sets its terms.
 	Pools []*Pool
+	// BGPPeers is nil or all of them, as Pools is, oldest first.
+	BGPPeers []*BGPPeer
+	// Passwords is by the name of the Secret.
+	Passwords map[string]*Password
 }
 
 // NewObjects returns an empty Objects that can be added to.
@@ -26,6 +30,7 @@ func NewObjects() Objects {
 		Slices:     map[Key]*Slice{},
 		Nodes:      map[string]*Node{},
 		Namespaces: map[string]*Namespace{},
+		Passwords:  map[string]*Password{},
 	}
 }
 
@@ -59,6 +64,10 @@ func (c *Cluster) Apply(change Objects) Set[Key] {
 	patch(c.Slices, change.Slices)
 	patch(c.Nodes, change.Nodes)
 	patch(c.Namespaces, change.Namespaces)
+	patch(c.Passwords, change.Passwords)
+	if change.BGPPeers != nil {
+		c.BGPPeers = change.BGPPeers
+	}
 	if change.Pools != nil {
 		c.Pools = change.Pools
 	}

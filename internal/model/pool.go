@@ -44,6 +44,7 @@ type Pool struct {
 	// Interfaces names the links to announce on. If empty, they are the links
 	// on the address's segment.
 	Interfaces []string
+	BGPTerms   BGPTerms
 
 	Forwarding Forwarding
 	// NATSources picks the source of a packet that leaves by NAT: the node's own

@@ -4,7 +4,8 @@ import "net/netip"
 
 // Report is what only one node knows. It holds nothing that changes at rest.
 type Report struct {
-	Faults []Fault
+	Faults      []Fault
+	BGPSessions []BGPSession
 }
 
 // Fault is a Problem that a node met. With no Service and no Addr it concerns

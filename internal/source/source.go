@@ -17,6 +17,8 @@ func Diff(from, to model.Objects) model.Objects {
 		Nodes:      diffByName(from.Nodes, to.Nodes),
 		Namespaces: diffByName(from.Namespaces, to.Namespaces),
 		Pools:      diffWhole(from.Pools, to.Pools),
+		BGPPeers:   diffWhole(from.BGPPeers, to.BGPPeers),
+		Passwords:  diffByName(from.Passwords, to.Passwords),
 	}
 }
 

@@ -113,6 +113,51 @@ spec:
                 description: AvoidBuggyIPs withholds the IPv4 addresses that end in
                   .0 and .255.
                 type: boolean
+              bgp:
+                description: BGP says how the addresses are advertised, if announce
+                  has BGP.
+                properties:
+                  aggregationLengthIPv4:
+                    description: |-
+                      AggregationLengthIPv4 is the length of the prefixes that are advertised in
+                      place of single addresses. A prefix never reaches outside the pool.
+                    format: int32
+                    maximum: 32
+                    minimum: 1
+                    type: integer
+                  aggregationLengthIPv6:
+                    description: AggregationLengthIPv6 is the same for IPv6.
+                    format: int32
+                    maximum: 128
+                    minimum: 1
+                    type: integer
+                  communities:
+                    description: |-
+                      Communities holds standard communities (64512:100), large ones
+                      (4200000000:1:2), and no-export, no-advertise or no-export-subconfed.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  localPreference:
+                    description: LocalPreference goes to iBGP peers only. The default
+                      is 100.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
+                  peers:
+                    description: Peers names the BGPPeers that get the routes. With
+                      none, all of them do.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 1024
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
               forwarding:
                 default: DSR
                 description: 'Forwarding says how packets reach the backends: DSR,
@@ -324,6 +369,8 @@ spec:
             - message: interfaces applies only to a pool with L2 in announce
               rule: '!has(self.interfaces) || size(self.interfaces) == 0 || !has(self.announce)
                 || ''L2'' in self.announce'
+            - message: bgp applies only to a pool with BGP in announce
+              rule: '!has(self.bgp) || has(self.announce) && ''BGP'' in self.announce'
           status:
             description: AddressPoolStatus is the controller's account of a pool.
             properties:

@@ -50,6 +50,56 @@ spec:
           report:
             description: Report is the agent's account of its node.
             properties:
+              bgpSessions:
+                description: BGPSessions lists the node's BGP sessions.
+                items:
+                  description: BGPSession is a node's session with one address of
+                    a BGPPeer.
+                  properties:
+                    bfdUp:
+                      description: BFDUp is true while BFD watches the path.
+                      type: boolean
+                    established:
+                      description: Established is true while the session is up.
+                      type: boolean
+                    families:
+                      description: Families are those whose routes the router takes
+                        now.
+                      items:
+                        description: Family is an address family.
+                        enum:
+                        - IPv4
+                        - IPv6
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    gracefulRestart:
+                      description: GracefulRestart is true if both sides agreed to
+                        it.
+                      type: boolean
+                    message:
+                      description: Message gives the cause and the cure.
+                      type: string
+                    neighbor:
+                      description: Neighbor is the router's address, or the interface
+                        of an unnumbered session.
+                      type: string
+                    peer:
+                      description: Peer is the BGPPeer's name.
+                      type: string
+                    reason:
+                      description: Reason is why the session is down, or what an established
+                        one lacks.
+                      maxLength: 128
+                      pattern: ^[A-Za-z][A-Za-z0-9]*$
+                      type: string
+                  required:
+                  - established
+                  - neighbor
+                  - peer
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               faults:
                 description: Faults lists the problems that the node has now.
                 items:

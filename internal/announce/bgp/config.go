@@ -1,0 +1,184 @@
+package bgp
+
+import (
+	"encoding/binary"
+	"hash/fnv"
+	"net/netip"
+	"slices"
+	"time"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// The reasons that a session reports.
+const (
+	ReasonConnecting      model.Reason = "BGPConnecting"
+	ReasonSessionDown     model.Reason = "BGPSessionDown"
+	ReasonPasswordMissing model.Reason = "BGPPasswordMissing"
+	ReasonDuplicatePeer   model.Reason = "BGPDuplicatePeer"
+	ReasonFamilyUnusable  model.Reason = "BGPFamilyUnusable"
+	ReasonNotExternal     model.Reason = "BGPPeerNotExternal"
+	ReasonNoRestart       model.Reason = "BGPRestartRefused"
+	ReasonBFDDown         model.Reason = "BFDDown"
+)
+
+// maxPasswordLength is the limit of the TCP MD5 option, in bytes.
+const maxPasswordLength = 80
+
+// neighbor is the far end of a session: an address, or else an interface.
+type neighbor struct {
+	addr netip.Addr
+	link string
+	port uint16
+}
+
+func (n neighbor) String() string {
+	if n.link != "" {
+		return n.link
+	}
+	return n.addr.String()
+}
+
+// config is all that a session is made from. A session restarts when, and only
+// when, its config changes.
+type config struct {
+	peer     string
+	neighbor neighbor
+	source   netip.Prefix
+	// ipv4 and ipv6 say which routes the session carries.
+	ipv4, ipv6 bool
+	// nodeIPv4 and nodeIPv6 are next hops for a session whose own link has none.
+	nodeIPv4, nodeIPv6 netip.Addr
+
+	localASN, peerASN uint32
+	routerID          netip.Addr
+	multihop          bool
+	password          model.Password
+
+	hold, keepalive, connectRetry, restart time.Duration
+	bfd                                    model.BFD
+}
+
+func (c config) families() []model.Family {
+	var families []model.Family
+	if c.ipv4 {
+		families = append(families, model.IPv4)
+	}
+	if c.ipv6 {
+		families = append(families, model.IPv6)
+	}
+	return families
+}
+
+// continues reports whether the peer will take a session with c for old come
+// back, and so may be left holding old's routes meanwhile.
+func (c config) continues(old config) bool {
+	return c.restart > 0 && c.source == old.source && c.localASN == old.localASN && c.peerASN == old.peerASN && c.password == old.password
+}
+
+// wanted is the sessions that a node should have.
+type wanted struct {
+	configs map[neighbor]config
+	// held are neighbors whose config is incomplete for now. A session with one of
+	// them stays as it is.
+	held map[neighbor]model.BGPSession
+	// invalid names the BGPPeers that cannot be read. Their sessions stay too.
+	invalid model.Set[string]
+	// duplicates are sessions that an earlier BGPPeer already describes.
+	duplicates []model.BGPSession
+}
+
+// sessionsFor decides a node's sessions.
+func sessionsFor(self *model.Node, cluster *model.Cluster) wanted {
+	w := wanted{configs: map[neighbor]config{}, held: map[neighbor]model.BGPSession{}, invalid: model.Set[string]{}}
+	first := map[neighbor]string{}
+	for _, peer := range cluster.BGPPeers {
+		if peer.Problem.Reason != "" {
+			w.invalid.Add(peer.Name)
+			continue
+		}
+		if !peer.Nodes.Matches(self.Labels) {
+			continue
+		}
+		password, problem := passwordOf(peer, cluster)
+		for _, n := range neighborsOf(peer) {
+			state := model.BGPSession{Peer: peer.Name, Neighbor: n.String(), Problem: problem}
+			switch {
+			case first[n] != "":
+				state.Problem = model.Problemf(ReasonDuplicatePeer, "BGPPeer %s already has a session with %s on this node; narrow the nodeSelectors of one of them", first[n], n)
+				w.duplicates = append(w.duplicates, state)
+				continue
+			case problem.Reason != "":
+				w.held[n] = state
+			default:
+				w.configs[n] = configOf(peer, n, self, password)
+			}
+			first[n] = peer.Name
+		}
+	}
+	return w
+}
+
+func neighborsOf(peer *model.BGPPeer) []neighbor {
+	if peer.Interface != "" {
+		return []neighbor{{link: peer.Interface, port: peer.Port}}
+	}
+	neighbors := make([]neighbor, len(peer.Addrs))
+	for i, addr := range peer.Addrs {
+		neighbors[i] = neighbor{addr: addr, port: peer.Port}
+	}
+	return neighbors
+}
+
+func passwordOf(peer *model.BGPPeer, cluster *model.Cluster) (model.Password, model.Problem) {
+	if peer.PasswordSecret == "" {
+		return model.Password{}, model.Problem{}
+	}
+	password := cluster.Passwords[peer.PasswordSecret]
+	if password == nil || password.Text == "" || len(password.Text) > maxPasswordLength {
+		return model.Password{}, model.Problemf(ReasonPasswordMissing, `Fairlead's namespace needs a Secret %s with a key "password" of 1 to %d bytes`, peer.PasswordSecret, maxPasswordLength)
+	}
+	return *password, model.Problem{}
+}
+
+func configOf(peer *model.BGPPeer, n neighbor, self *model.Node, password model.Password) config {
+	c := config{
+		peer: peer.Name, neighbor: n,
+		ipv4: slices.Contains(peer.Families, model.IPv4), ipv6: slices.Contains(peer.Families, model.IPv6),
+		localASN: peer.LocalASN, peerASN: peer.PeerASN, routerID: peer.RouterID, multihop: peer.Multihop, password: password,
+		hold: peer.HoldTime, keepalive: peer.KeepaliveTime, connectRetry: peer.ConnectRetryTime, restart: peer.RestartTime, bfd: peer.BFD,
+		nodeIPv4: firstOf(self.Internal, netip.Addr.Is4), nodeIPv6: firstOf(self.Internal, netip.Addr.Is6),
+	}
+	if len(peer.Families) == 0 {
+		c.ipv4, c.ipv6 = !n.addr.Is6(), !n.addr.Is4()
+	}
+	c.source = firstOf(peer.Sources, func(p netip.Prefix) bool { return p.Addr().BitLen() == n.addr.BitLen() })
+	switch {
+	case c.routerID.IsValid():
+	// A daemon on this node has most likely taken the node's address for its own ID.
+	case c.nodeIPv4.IsValid() && !n.addr.IsLoopback():
+		c.routerID = c.nodeIPv4
+	default:
+		c.routerID = routerIDOf(self.Name)
+	}
+	return c
+}
+
+// routerIDOf derives an ID from a node's name. It lies in 10.0.0.0/8, since some
+// routers refuse an ID that is not a unicast address.
+func routerIDOf(name string) netip.Addr {
+	hash := fnv.New32a()
+	_, _ = hash.Write([]byte(name))
+	var id [4]byte
+	binary.LittleEndian.PutUint32(id[:], hash.Sum32())
+	id[0] = 10
+	return netip.AddrFrom4(id)
+}
+
+// firstOf returns the first item that matches, or the zero value.
+func firstOf[T any](items []T, match func(T) bool) (found T) {
+	if i := slices.IndexFunc(items, match); i >= 0 {
+		return items[i]
+	}
+	return found
+}

@@ -1,0 +1,93 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// BGPPeer is a router that nodes advertise addresses to, with every default
+// filled in.
+type BGPPeer struct {
+	Name string
+	// Problem is set, with nothing but Name, when the peer cannot be read. Its
+	// sessions then stay as they are.
+	Problem Problem
+	// Nodes selects the nodes that peer with it.
+	Nodes Selectors
+
+	// Addrs has one session each. It is empty when Interface is set.
+	Addrs []netip.Addr
+	// Interface names a point-to-point link with an unnumbered peer at its far end.
+	Interface string
+	Port      uint16
+	// Sources picks a session's source: the node's own address within the prefix
+	// of the session's family. Without one the kernel picks.
+	Sources []netip.Prefix
+	// Families are the routes that each session carries. If empty, a session
+	// carries its own family, and an unnumbered one both.
+	Families []Family
+
+	LocalASN uint32
+	// PeerASN is zero to accept any AS but LocalASN.
+	PeerASN uint32
+	// RouterID is invalid when each node is to choose its own.
+	RouterID netip.Addr
+	Multihop bool
+
+	HoldTime, KeepaliveTime, ConnectRetryTime time.Duration
+	// RestartTime is how long the peer is asked to keep the routes of an agent
+	// that is restarting; zero for no graceful restart.
+	RestartTime time.Duration
+	// BFD is the zero value for none.
+	BFD BFD
+
+	// PasswordSecret is a key of Objects.Passwords, or empty.
+	PasswordSecret string
+}
+
+// BFD holds the timers of a BFD session.
+type BFD struct {
+	TransmitInterval, ReceiveInterval time.Duration
+	Multiplier                        uint8
+}
+
+// Password is the password that a Secret in Fairlead's namespace holds.
+type Password struct {
+	Text string
+}
+
+// String keeps the password out of logs.
+func (Password) String() string { return "(hidden)" }
+
+// BGPTerms say how a pool's addresses are advertised.
+type BGPTerms struct {
+	// Peers names the BGPPeers that get the routes; all of them if empty.
+	Peers            []string
+	Communities      []uint32
+	LargeCommunities [][3]uint32
+	// LocalPreference is nil for the protocol's default.
+	LocalPreference *uint32
+	// AggregateIPv4 and AggregateIPv6 are prefix lengths; zero for host routes.
+	AggregateIPv4, AggregateIPv6 int
+}
+
+// Reaches reports whether the named BGPPeer gets the routes.
+func (t *BGPTerms) Reaches(peer string) bool {
+	return len(t.Peers) == 0 || slices.Contains(t.Peers, peer)
+}
+
+// BGPSession is one node's session with one address of a BGPPeer.
+type BGPSession struct {
+	Peer string
+	// Neighbor is the peer's address, or the interface of an unnumbered session.
+	Neighbor    string
+	Established bool
+	// Families are those whose routes the peer takes now.
+	Families []Family
+	// GracefulRestart is set when both sides agreed to it.
+	GracefulRestart bool
+	BFDUp           bool
+	// Problem says why the session is down, or what an established one lacks.
+	Problem Problem
+}
