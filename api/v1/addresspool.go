@@ -58,7 +58,7 @@ type AddressPoolSpec struct {
 	// and single addresses, of either family.
 	//
 	// +kubebuilder:validation:MinItems=1
-	// +kubebuilder:validation:MaxItems=1024
+	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:items:MaxLength=128
 	// +kubebuilder:validation:XValidation:rule="self.all(a, a.matches('^ *[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+ *(/ *[0-9]{1,3}|- *[0-9A-Fa-f.:]+)? *$'))",message="each entry must be a prefix (192.0.2.0/28), a range (192.0.2.10-192.0.2.20) or one address"
 	// +listType=atomic

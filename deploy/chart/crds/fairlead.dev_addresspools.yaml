@@ -79,7 +79,7 @@ spec:
                 items:
                   maxLength: 128
                   type: string
-                maxItems: 1024
+                maxItems: 256
                 minItems: 1
                 type: array
                 x-kubernetes-list-type: atomic
