@@ -137,10 +137,10 @@ func (e *election) rank(c *candidate) uint64 {
 	if c.Profile.Steers && e.wantsSteering() {
 		rank |= 1 << 63
 	}
-	if !c.Settling {
+	if e.heldBy(c) {
 		rank |= 1 << 62
 	}
-	if e.heldBy(c) {
+	if !c.Settling {
 		rank |= 1 << 61
 	}
 	return rank

@@ -1,0 +1,96 @@
+package liveness
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/fxamacker/cbor/v2"
+)
+
+const (
+	snapshotFile    = "peers.cbor"
+	snapshotVersion = 1
+)
+
+// snapshot is what an agent leaves to its successor.
+type snapshot struct {
+	Version int           `cbor:"1,keyasint"`
+	Members []savedMember `cbor:"2,keyasint"`
+}
+
+type savedMember struct {
+	Record record        `cbor:"1,keyasint"`
+	Since  time.Duration `cbor:"2,keyasint"`
+	Stamp  uint64        `cbor:"3,keyasint"`
+}
+
+func (p *protocol) snapshot() snapshot {
+	s := snapshot{Version: snapshotVersion}
+	for _, m := range p.ring {
+		if m.state != unknown {
+			s.Members = append(s.Members, savedMember{m.record(), m.since, m.stamp})
+		}
+	}
+	return s
+}
+
+// adoptSaved starts from the predecessor's records of the nodes that remain.
+func (p *protocol) adoptSaved() {
+	now := p.env.now()
+	for _, saved := range p.saved {
+		r := saved.Record
+		m := p.byName[r.Name]
+		peer, err := decodeBody(r.Body)
+		if m == nil || err != nil || r.State == unknown || r.State > forgotten {
+			continue
+		}
+		p.set(m, &published{r.Version, r.Body, peer}, r.State, min(saved.Since, now))
+		m.stamp = saved.Stamp
+		switch {
+		case m != p.self:
+		case r.State == leaving && now-m.since < p.config.Grace:
+			if !p.profile.Programmed {
+				p.resumeUntil, p.inherited = now+p.config.Grace, peer.Profile.Holds
+			}
+		default:
+			p.settle()
+		}
+	}
+	p.saved = nil
+}
+
+// readSnapshot returns no members if there is no file.
+func readSnapshot(dir string) ([]savedMember, error) {
+	path := filepath.Join(dir, snapshotFile)
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var s snapshot
+	if err := cbor.Unmarshal(data, &s); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if s.Version != snapshotVersion {
+		return nil, fmt.Errorf("%s has version %d, and this agent reads version %d", path, s.Version, snapshotVersion)
+	}
+	return s.Members, nil
+}
+
+// writeSnapshot replaces the file in one step. It does not wait for the disk:
+// what a power cut loses is learnt again from the peers.
+func writeSnapshot(dir string, s snapshot) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	path := filepath.Join(dir, snapshotFile)
+	if err := os.WriteFile(path+".new", encode(s), 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}

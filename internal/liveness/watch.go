@@ -1,0 +1,235 @@
+package liveness
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+const (
+	// watched is how many answering successors each node probes. Silent ones do
+	// not count, up to maxWatched in all.
+	watched    = 2
+	maxWatched = 8
+	// helpers is how many other nodes are asked to probe a silent one.
+	helpers = 2
+	// maxDoubted is how many members are probed at once on another's word.
+	maxDoubted = 4
+	// absentPeriod is the time between probes of a node that is not alive.
+	absentPeriod = 200 * time.Millisecond
+	// chorePeriod is the time between looks at the timers, and at a random member.
+	chorePeriod = time.Second
+)
+
+// watch is the state of the probing.
+type watch struct {
+	ticks   int
+	doubted []*member
+	// absentTurn goes round the absent successors.
+	absentTurn            int
+	nextAbsent, nextChore time.Duration
+	// answeredAt is the tick in which any member last answered.
+	answeredAt int
+}
+
+func (p *protocol) tick() {
+	if !p.started {
+		return
+	}
+	p.ticks++
+	p.probeSuccessors()
+	p.probeDoubted()
+	p.tendOwn()
+	if now := p.env.now(); now >= p.nextChore {
+		p.nextChore = now + chorePeriod
+		p.expire(now)
+		// Comparing digests beyond the neighbours spreads lost news in few steps.
+		if m := p.ring[p.random.IntN(len(p.ring))]; m != p.self && m.state == alive {
+			p.send(m, p.probeFor(m, kindPing))
+		}
+	}
+	if p.ticks > p.config.patience()+2 {
+		p.becomeReady()
+	}
+}
+
+// probeSuccessors watches the next live members on the ring, and looks for the
+// return of those that lie between.
+func (p *protocol) probeSuccessors() {
+	var absent []*member
+	for n, answering, all := 1, 0, 0; n < len(p.ring) && answering < watched && all < maxWatched; n++ {
+		m := p.successor(n)
+		if m.state != alive {
+			absent = append(absent, m)
+			continue
+		}
+		if m.missed == 0 {
+			answering++
+		}
+		all++
+		m.doubted = false
+		p.probe(m)
+	}
+	turns := maxWatched
+	if p.ready {
+		if p.env.now() < p.nextAbsent {
+			return
+		}
+		turns, p.nextAbsent = watched, p.env.now()+absentPeriod
+	}
+	for range min(turns, len(absent)) {
+		p.absentTurn++
+		p.pingEveryAddress(absent[p.absentTurn%len(absent)])
+	}
+}
+
+// doubt has a member probed until its state is clear.
+func (p *protocol) doubt(m *member) {
+	if !m.doubted && !slices.Contains(p.doubted, m) {
+		p.doubted = append(p.doubted, m)
+	}
+	m.doubted = true
+}
+
+func (p *protocol) probeDoubted() {
+	p.doubted = slices.DeleteFunc(p.doubted, func(m *member) bool { return !m.doubted || p.byName[m.node.Name] != m })
+	for _, m := range p.doubted[:min(maxDoubted, len(p.doubted))] {
+		if m.state == alive {
+			p.probe(m)
+		} else {
+			p.pingEveryAddress(m)
+			m.doubted = false
+		}
+	}
+}
+
+// probe pings a live member, by every way there is once it is late, and
+// declares it dead when patience runs out.
+func (p *protocol) probe(m *member) {
+	switch {
+	case m.missed >= p.config.patience():
+		m.doubted = false
+		p.set(m, m.published, dead, p.env.now())
+		// A node that hears nobody is likely the one at fault, and keeps its verdicts to itself.
+		if p.ticks-p.answeredAt < p.config.patience() {
+			p.broadcast(record{Name: m.node.Name, Version: m.version, State: dead})
+		}
+		return
+	case m.missed == 0:
+		p.send(m, p.probeFor(m, kindPing))
+	default:
+		p.pingEveryAddress(m)
+		p.pingThroughOthers(m)
+	}
+	m.missed++
+}
+
+func (p *protocol) pingEveryAddress(m *member) {
+	const maxAddrs = 4
+	addrs := m.addrs()
+	for _, addr := range addrs[:min(maxAddrs, len(addrs))] {
+		p.sendAt(addr, m.node.Name, p.probeFor(m, kindPing))
+	}
+}
+
+func (p *protocol) pingThroughOthers(m *member) {
+	start, asked := p.random.IntN(len(p.ring)), 0
+	for n := 0; n < len(p.ring) && asked < helpers; n++ {
+		if helper := p.successor(start + n); helper != p.self && helper != m && helper.state == alive {
+			ping := p.probeFor(m, kindPing)
+			ping.Onward, ping.Echo = m.node.Name, p.nextStamp()
+			p.send(helper, ping)
+			asked++
+		}
+	}
+}
+
+// probeFor returns a ping or an ack that tells m what is believed of it.
+func (p *protocol) probeFor(m *member, k kind) message {
+	msg := message{Kind: k, Known: m.knownVersion()}
+	if m.state == dead && !p.catchingUp() {
+		s := p.standing()
+		msg.Accuser = &s
+	}
+	return msg
+}
+
+func (p *protocol) handleProbe(from *member, source netip.Addr, msg *message) {
+	if msg.Onward != "" {
+		if target := p.byName[msg.Onward]; target != nil && target != p.self {
+			msg.Origin, msg.Onward = msg.From, ""
+			p.send(target, *msg)
+		}
+		return
+	}
+	origin := from
+	if msg.Origin != "" {
+		if origin = p.byName[msg.Origin]; origin == nil || origin == p.self {
+			return
+		}
+	}
+	if msg.Kind == kindAck && !p.fresh(origin, msg.Echo) {
+		return
+	}
+	p.hearOfSelf(origin, msg.Known, msg.Accuser)
+	if msg.Kind == kindPing {
+		p.answer(origin, source, msg)
+		return
+	}
+	p.answered(origin, msg)
+	if origin == from {
+		from.family = model.FamilyOf(source)
+		p.family = from.family
+		p.compareDigest(from, msg.Digest)
+	}
+}
+
+func (p *protocol) answer(origin *member, source netip.Addr, ping *message) {
+	ack := p.probeFor(origin, kindAck)
+	ack.Echo, ack.Digest = ping.Stamp, p.digest()
+	if ping.Origin != "" {
+		ack.Echo, ack.Onward = ping.Echo, ping.Origin
+	}
+	if ping.Known != p.self.version {
+		ack.Records = []record{p.self.record()}
+	}
+	p.sendAt(source, ping.From, ack)
+	if origin.state == unknown || origin.state == dead {
+		p.doubt(origin)
+	}
+}
+
+// fresh reports whether echo names a recent probe that m has not yet answered.
+// Nothing else counts as a sign of life.
+func (p *protocol) fresh(m *member, echo uint64) bool {
+	return echo > m.echo && echo <= p.lastStamp && p.env.now()-time.Duration(echo) < 5*p.config.Timeout
+}
+
+func (p *protocol) answered(m *member, ack *message) {
+	m.echo, m.missed, m.doubted = ack.Echo, 0, false
+	p.answeredAt = p.ticks
+	for _, r := range ack.Records {
+		p.merge(r, false)
+	}
+	if m.state == dead {
+		p.set(m, m.published, alive, p.env.now())
+	}
+}
+
+// expire moves on the agents that left and did not return.
+func (p *protocol) expire(now time.Duration) {
+	if p.counts[leaving]+p.counts[departed] == 0 {
+		return
+	}
+	for _, m := range p.ring {
+		switch {
+		case m == p.self:
+		case m.state == leaving && now-m.since >= p.config.Grace:
+			p.set(m, m.published, departed, now)
+		case m.state == departed && now-m.since >= p.config.Forget:
+			p.set(m, m.published, forgotten, now)
+		}
+	}
+}
