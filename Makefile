@@ -1,0 +1,63 @@
+# `make help` lists the targets. Features add their own in build/*.mk.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+
+VERSION ?= $(shell sed -n 's/^appVersion: *//p' deploy/chart/Chart.yaml)
+LDFLAGS = -s -w -X fairlead.dev/fairlead/internal/cli.version=$(VERSION)
+
+export CGO_ENABLED := 0
+export FAIRLEAD_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fairlead
+export PATH := $(FAIRLEAD_TOOLS)/bin:$(PATH):/usr/sbin:/sbin
+
+# AS_ROOT runs a program that has already been built, so that Go's caches stay the user's own.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=FAIRLEAD_TOOLS,FAIRLEAD_BINARY env PATH='$(PATH)')
+LAB_TEST = go test -tags lab -count=1 -timeout 20m $(if $(AS_ROOT),-exec "$(AS_ROOT)") $(TEST_FLAGS)
+
+.PHONY: help build demo tools test unit lint vet generate check-generated clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/fairlead
+	go build -ldflags '$(LDFLAGS)' -o bin/fairlead ./cmd/fairlead
+
+tools: ## Install what the tests need
+	@tools/install.sh debian:test kubernetes helm etcd
+
+unit: ## Run the tests that need neither root nor tools
+	go test $(TEST_FLAGS) ./...
+
+# The packages under test/ measure gaps and run whole clusters, so each has the machine to itself.
+test: export FAIRLEAD_BINARY := $(CURDIR)/bin/fairlead
+test: tools build ## Install what the tests need, then run them all
+	status=0; \
+	$(LAB_TEST) $$(go list -tags lab ./... | grep -v '^fairlead.dev/fairlead/test/') || status=1; \
+	$(LAB_TEST) -p 1 ./test/... || status=1; \
+	exit $$status
+
+lint: ## Run the linter
+	@tools/install.sh golangci-lint helm
+	golangci-lint run
+	helm lint --quiet --strict deploy/chart
+
+vet: ## Vet the code that only Windows builds
+	GOOS=windows go vet ./cmd/fairlead ./internal/cli ./internal/dataplane/...
+
+generate: ## Regenerate the BPF objects, the CRDs, the reference and deploy/fairlead.yaml
+	@tools/install.sh debian:generate controller-gen helm
+	controller-gen object crd paths=./api/... output:crd:dir=deploy/chart/crds
+	go generate ./...
+	tools/manifest.sh >deploy/fairlead.yaml
+
+# Compares the tree with itself rather than with a commit, so that it also works amid changes.
+check-generated: ## Fail if `make generate` changes anything
+	@sums() { git ls-files -z --cached --others --exclude-standard | sort -z | xargs -0 sha256sum 2>/dev/null || true; }; \
+	before=$$(sums); $(MAKE) --no-print-directory generate; \
+	diff <(echo "$$before") <(sums) || { echo 'These files were stale. Commit what `make generate` wrote.' >&2; exit 1; }
+
+clean: ## Remove what was built
+	rm -rf bin dist
+
+include build/*.mk

@@ -1,0 +1,31 @@
+IMAGE ?= fairlead:$(VERSION)
+# COMMAND is the program in the image: fairlead or fairlead-gce.
+COMMAND ?= fairlead
+ARCHS ?= amd64 arm64
+IMAGE_FILE ?= dist/image.tar
+
+IMAGE_BINARIES = $(ARCHS:%=bin/linux-%/$(COMMAND))
+MKIMAGE = go run ./internal/image/mkimage -name '$(IMAGE)' -version '$(VERSION)'
+
+.PHONY: image push FORCE
+
+image: $(IMAGE_BINARIES) ## Write dist/image.tar (IMAGE=name:tag, ARCHS='amd64 arm64')
+	$(MKIMAGE) -output '$(IMAGE_FILE)' $^
+
+push: $(IMAGE_BINARIES) ## Publish the image, with the credentials of `docker login` (IMAGE=name:tag)
+	$(MKIMAGE) -push $^
+
+# bin/OS-ARCH/COMMAND, for any platform. Go knows whether it is stale.
+platform = $(subst -, ,$(notdir $(@D)))
+define cross_build
+GOOS=$(word 1,$(platform)) GOARCH=$(word 2,$(platform)) go build $(BUILD_FLAGS) -ldflags '$(LDFLAGS)' -o $@ ./cmd/$(basename $(@F))
+endef
+
+bin/%/fairlead: FORCE
+	$(cross_build)
+
+bin/%/fairlead.exe: FORCE
+	$(cross_build)
+
+bin/%/fairlead-gce: FORCE
+	$(cross_build)

@@ -1,0 +1,30 @@
+{{- if .Values.agent.enabled }}
+{{- $component := list . "agent" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fairlead-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "fairlead.labels" $component | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fairlead-agent
+  labels: {{- include "fairlead.labels" $component | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [fairlead.dev]
+    resources: [addresspools, bgppeers, poolrecords]
+    verbs: [list, watch]
+  - apiGroups: [fairlead.dev]
+    resources: [nodereports]
+    verbs: [get, create, update]
+---
+{{ include "fairlead.binding" (append $component "ClusterRole") }}
+{{- end }}

@@ -1,0 +1,71 @@
+{{- if .Values.agent.enabled }}
+{{- $component := list . "agent" }}
+{{- $values := .Values.agent }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: fairlead-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "fairlead.labels" $component | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "fairlead.selector" $component | nindent 6 }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: {{ $values.maxUnavailable }}}
+  template:
+    metadata: {{- include "fairlead.podMetadata" $component | nindent 6 }}
+    spec:
+      {{- include "fairlead.podSpec" $component | nindent 6 }}
+      hostNetwork: true
+      containers:
+        - name: agent
+          image: {{ include "fairlead.image" . | quote }}
+          args:
+            - agent
+            - --key-dir=/etc/fairlead/keys
+            - --http-address=:{{ $values.httpPort }}
+            - --liveness-port={{ $values.livenessPort }}
+            - --overlay-port={{ $values.overlayPort }}
+            - --dispatch={{ $values.dispatch }}
+            {{- with $values.uplinks }}
+            - {{ join "," . | print "--uplinks=" | quote }}
+            {{- end }}
+            {{- with $values.flowTableSize }}
+            - --flow-table-size={{ int . }}
+            {{- end }}
+            {{- include "fairlead.args" . | nindent 12 }}
+            {{- range $values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ $values.httpPort }}}
+            - {name: liveness, containerPort: {{ $values.livenessPort }}, protocol: UDP}
+            - {name: overlay, containerPort: {{ $values.overlayPort }}, protocol: UDP}
+          {{- include "fairlead.container" $component | nindent 10 }}
+          securityContext:
+            # Only root's processes get the added capabilities.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [BPF, NET_ADMIN, NET_RAW, PERFMON]
+            seccompProfile: {type: RuntimeDefault}
+            # The runtimes' default SELinux and AppArmor policies forbid pinning in the BPF file system.
+            seLinuxOptions: {type: spc_t}
+            {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+            appArmorProfile: {type: Unconfined}
+            {{- end }}
+          volumeMounts:
+            - {name: bpf, mountPath: /sys/fs/bpf}
+            - {name: state, mountPath: /var/lib/fairlead}
+            - {name: keys, mountPath: /etc/fairlead/keys, readOnly: true}
+      volumes:
+        - name: bpf
+          hostPath: {path: {{ quote $values.bpfDir }}, type: Directory}
+        - name: state
+          hostPath: {path: {{ quote $values.stateDir }}, type: DirectoryOrCreate}
+        # The controller makes this Secret if it is missing.
+        - name: keys
+          secret: {secretName: fairlead-liveness, defaultMode: 0400}
+{{- end }}

@@ -1,0 +1,69 @@
+{{- $component := list . "controller" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fairlead-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "fairlead.labels" $component | nindent 4 }}
+  {{- with .Values.controller.serviceAccountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fairlead-controller
+  labels: {{- include "fairlead.labels" $component | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes]
+    verbs: [get, list, watch]
+  # Patching is for finalizers and annotations.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [update, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [fairlead.dev]
+    resources: [addresspools, bgppeers, nodereports]
+    verbs: [get, list, watch]
+  - apiGroups: [fairlead.dev]
+    resources: [addresspools/status, bgppeers/status]
+    verbs: [update, patch]
+  - apiGroups: [fairlead.dev]
+    resources: [poolrecords]
+    verbs: [get, list, watch, create, update, delete]
+---
+{{ include "fairlead.binding" (append $component "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fairlead-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "fairlead.labels" $component | nindent 4 }}
+rules:
+  # Creating cannot be limited by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fairlead-controller]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [fairlead-liveness]
+    verbs: [get]
+---
+{{ include "fairlead.binding" (append $component "Role") }}

@@ -1,0 +1,51 @@
+{{- $component := list . "controller" }}
+{{- $values := .Values.controller }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fairlead-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "fairlead.labels" $component | nindent 4 }}
+spec:
+  replicas: {{ $values.replicas }}
+  selector:
+    matchLabels: {{- include "fairlead.selector" $component | nindent 6 }}
+  {{- if $values.hostNetwork }}
+  # A new pod may need the old one's port.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
+  template:
+    metadata: {{- include "fairlead.podMetadata" $component | nindent 6 }}
+    spec:
+      {{- include "fairlead.podSpec" $component | nindent 6 }}
+      hostNetwork: {{ $values.hostNetwork }}
+      # The node's resolver needs no cluster IP.
+      dnsPolicy: Default
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "fairlead.selector" $component | nindent 14 }}
+      containers:
+        - name: controller
+          image: {{ include "fairlead.image" . | quote }}
+          args:
+            - controller
+            - --http-address=:{{ $values.httpPort }}
+            {{- include "fairlead.args" . | nindent 12 }}
+            {{- range $values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ $values.httpPort }}}
+          {{- include "fairlead.container" $component | nindent 10 }}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}

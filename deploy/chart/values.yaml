@@ -1,0 +1,78 @@
+# Every value here is also in values.schema.json, which rejects unknown ones.
+
+image:
+  # Where `make push` put the image, or its name on the nodes.
+  repository: fairlead
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# The API server's own address, as HOST:PORT or a URL. Set it where cluster IPs do not work, as with no kube-proxy.
+apiServer: ""
+
+log:
+  # debug, info, warn or error.
+  level: info
+  # text or json.
+  format: text
+
+# Flags for both daemons.
+extraArgs: []
+
+controller:
+  # One leads, and the others wait. Traffic does not depend on any of them.
+  replicas: 2
+  hostNetwork: false
+  # Serves /healthz, /readyz and /metrics.
+  httpPort: 9474
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  serviceAccountAnnotations: {}
+
+agent:
+  # Only address pools need the agent.
+  enabled: true
+  # auto, or overlay to wrap packets in UDP even between nodes on one segment.
+  dispatch: auto
+  # Links that face clients. With none, the agent finds them.
+  uplinks: []
+  # Flows that each node remembers. 0 means the agent's default.
+  flowTableSize: 0
+  # Ports on every node. The first serves /healthz, /readyz and /metrics, and the others carry UDP between nodes.
+  httpPort: 9473
+  livenessPort: 9471
+  overlayPort: 9472
+  # Directories on every node. A BPF file system must be mounted on the second.
+  stateDir: /var/lib/fairlead
+  bpfDir: /sys/fs/bpf
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: 50m, memory: 96Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  # How many nodes an upgrade takes at once. Each goes on forwarding meanwhile.
+  maxUnavailable: 1
+
+# For the Prometheus operator, whose CRDs must be installed.
+podMonitor:
+  enabled: false
+  interval: 30s
+  # Labels by which your Prometheus selects PodMonitors.
+  labels: {}

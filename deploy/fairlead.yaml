@@ -1,0 +1,2005 @@
+# Generated from deploy/chart by `make generate`. DO NOT EDIT.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: fairlead-system
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: addresspools.fairlead.dev
+spec:
+  group: fairlead.dev
+  names:
+    categories:
+    - fairlead
+    kind: AddressPool
+    listKind: AddressPoolList
+    plural: addresspools
+    singular: addresspool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.ipv4.assigned
+      name: IPv4-Used
+      type: integer
+    - jsonPath: .status.ipv4.available
+      name: IPv4-Free
+      type: integer
+    - jsonPath: .status.ipv6.assigned
+      name: IPv6-Used
+      type: integer
+    - jsonPath: .status.ipv6.available
+      name: IPv6-Free
+      type: integer
+    - jsonPath: .spec.forwarding
+      name: Forwarding
+      type: string
+    - jsonPath: .spec.addresses
+      name: Addresses
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          AddressPool is a set of addresses for LoadBalancer Services, and the terms on
+          which they are served.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: AddressPoolSpec is what the operator grants.
+            properties:
+              addresses:
+                description: |-
+                  Addresses holds prefixes (192.0.2.0/28), ranges (192.0.2.10-192.0.2.20)
+                  and single addresses, of either family.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 256
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+                x-kubernetes-validations:
+                - message: each entry must be a prefix (192.0.2.0/28), a range (192.0.2.10-192.0.2.20)
+                    or one address
+                  rule: self.all(a, a.matches('^ *[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+ *(/
+                    *[0-9]{1,3}|- *[0-9A-Fa-f.:]+)? *$'))
+              announce:
+                default:
+                - L2
+                description: 'Announce says how the addresses are announced: L2, BGP
+                  or both.'
+                items:
+                  description: Announcement is a way to attract an address's traffic.
+                  enum:
+                  - L2
+                  - BGP
+                  type: string
+                maxItems: 2
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+              autoAssign:
+                default: true
+                description: |-
+                  AutoAssign, if false, keeps the pool for Services that name it or one of
+                  its addresses.
+                type: boolean
+              avoidBuggyIPs:
+                description: AvoidBuggyIPs withholds the IPv4 addresses that end in
+                  .0 and .255.
+                type: boolean
+              bgp:
+                description: BGP says how the addresses are advertised, if announce
+                  has BGP.
+                properties:
+                  aggregationLengthIPv4:
+                    description: |-
+                      AggregationLengthIPv4 is the length of the prefixes that are advertised in
+                      place of single addresses. A prefix never reaches outside the pool.
+                    format: int32
+                    maximum: 32
+                    minimum: 1
+                    type: integer
+                  aggregationLengthIPv6:
+                    description: AggregationLengthIPv6 is the same for IPv6.
+                    format: int32
+                    maximum: 128
+                    minimum: 1
+                    type: integer
+                  communities:
+                    description: |-
+                      Communities holds standard communities (64512:100), large ones
+                      (4200000000:1:2), and no-export, no-advertise or no-export-subconfed.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  localPreference:
+                    description: LocalPreference goes to iBGP peers only. The default
+                      is 100.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
+                  peers:
+                    description: Peers names the BGPPeers that get the routes. With
+                      none, all of them do.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 1024
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
+              forwarding:
+                default: DSR
+                description: 'Forwarding says how packets reach the backends: DSR,
+                  NAT or KubeProxy.'
+                enum:
+                - DSR
+                - NAT
+                - KubeProxy
+                type: string
+              interfaces:
+                description: |-
+                  Interfaces names the links for L2 announcements. With none, they are the
+                  links on the address's segment.
+                items:
+                  maxLength: 15
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: set
+              namespaceSelectors:
+                description: |-
+                  NamespaceSelectors admits the namespaces that match any one selector.
+                  With none, every namespace is admitted.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+              natSources:
+                description: |-
+                  NATSources holds prefixes. A packet that leaves by NAT gets the node's own
+                  address within one of them as its source, or else the outgoing link's.
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+              nodeSelectors:
+                description: |-
+                  NodeSelectors lets only the nodes that match any one selector announce.
+                  With none, every node may.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+              priority:
+                description: |-
+                  Priority orders the pools for automatic assignment, highest first. Among
+                  equals, pools with selectors come first, and then the oldest.
+                format: int32
+                type: integer
+              serviceSelectors:
+                description: |-
+                  ServiceSelectors admits the Services that match any one selector. With
+                  none, every Service of an admitted namespace is.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+            required:
+            - addresses
+            type: object
+            x-kubernetes-validations:
+            - message: interfaces applies only to a pool with L2 in announce
+              rule: '!has(self.interfaces) || size(self.interfaces) == 0 || !has(self.announce)
+                || ''L2'' in self.announce'
+            - message: bgp applies only to a pool with BGP in announce
+              rule: '!has(self.bgp) || has(self.announce) && ''BGP'' in self.announce'
+          status:
+            description: AddressPoolStatus is the controller's account of a pool.
+            properties:
+              conditions:
+                description: Conditions holds Ready, which is true while the pool
+                  is accepted.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              ipv4:
+                description: IPv4 counts the pool's IPv4 addresses.
+                properties:
+                  assigned:
+                    description: Assigned counts the addresses that Services have.
+                    format: int64
+                    type: integer
+                  available:
+                    description: Available counts those that can still be granted,
+                      up to 2^53-1.
+                    format: int64
+                    type: integer
+                required:
+                - assigned
+                - available
+                type: object
+              ipv6:
+                description: IPv6 counts the pool's IPv6 addresses.
+                properties:
+                  assigned:
+                    description: Assigned counts the addresses that Services have.
+                    format: int64
+                    type: integer
+                  available:
+                    description: Available counts those that can still be granted,
+                      up to 2^53-1.
+                    format: int64
+                    type: integer
+                required:
+                - assigned
+                - available
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: bgppeers.fairlead.dev
+spec:
+  group: fairlead.dev
+  names:
+    categories:
+    - fairlead
+    kind: BGPPeer
+    listKind: BGPPeerList
+    plural: bgppeers
+    singular: bgppeer
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.addresses
+      name: Addresses
+      type: string
+    - jsonPath: .spec.interface
+      name: Interface
+      priority: 1
+      type: string
+    - jsonPath: .spec.peerASN
+      name: ASN
+      type: integer
+    - jsonPath: .status.established
+      name: Established
+      type: integer
+    - jsonPath: .status.sessions
+      name: Sessions
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: BGPPeer is a router that nodes advertise addresses to.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: BGPPeerSpec describes the sessions with a router.
+            properties:
+              addresses:
+                description: Addresses holds the router's addresses. A node opens
+                  one session to each.
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 16
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+                x-kubernetes-validations:
+                - message: each entry must be an IP address; for a link-local peer
+                    set interface instead
+                  rule: self.all(a, isIP(a.trim()))
+              bfd:
+                description: BFD, if present, has a failed path noticed quickly. {}
+                  takes the defaults.
+                properties:
+                  multiplier:
+                    description: |-
+                      Multiplier is how many missed packets make the router give a node up. The
+                      default is 3.
+                    format: int32
+                    maximum: 255
+                    minimum: 2
+                    type: integer
+                  receiveMilliseconds:
+                    description: |-
+                      ReceiveMilliseconds is the least time between the router's packets. The
+                      default is 300.
+                    format: int32
+                    maximum: 60000
+                    minimum: 10
+                    type: integer
+                  transmitMilliseconds:
+                    description: |-
+                      TransmitMilliseconds is the least time between a node's packets. The
+                      default is 300.
+                    format: int32
+                    maximum: 60000
+                    minimum: 10
+                    type: integer
+                type: object
+              connectRetrySeconds:
+                description: ConnectRetrySeconds is the time between attempts to connect.
+                  The default is 5.
+                format: int32
+                maximum: 65535
+                minimum: 2
+                type: integer
+              families:
+                description: |-
+                  Families names the routes that each session carries. By default a session
+                  carries the family of its address, and an unnumbered one both.
+                items:
+                  description: Family is an address family.
+                  enum:
+                  - IPv4
+                  - IPv6
+                  type: string
+                maxItems: 2
+                type: array
+                x-kubernetes-list-type: set
+              gracefulRestart:
+                description: |-
+                  GracefulRestart, if present, asks the router to keep a node's routes while
+                  its agent restarts. {} takes the defaults.
+                properties:
+                  restartSeconds:
+                    description: RestartSeconds is how long the router waits for the
+                      agent. The default is 120.
+                    format: int32
+                    maximum: 4095
+                    minimum: 1
+                    type: integer
+                type: object
+              holdSeconds:
+                description: |-
+                  HoldSeconds is the hold time to propose. The default is three times
+                  keepaliveSeconds, or 90.
+                format: int32
+                maximum: 65535
+                minimum: 3
+                type: integer
+              interface:
+                description: |-
+                  Interface names a point-to-point link with an unnumbered router at its far
+                  end, in place of addresses.
+                maxLength: 15
+                minLength: 1
+                type: string
+              keepaliveSeconds:
+                description: |-
+                  KeepaliveSeconds is the time between keepalives. The default is a third
+                  of the hold time.
+                format: int32
+                maximum: 21845
+                minimum: 1
+                type: integer
+              localASN:
+                description: LocalASN is the nodes' AS number.
+                format: int64
+                maximum: 4294967294
+                minimum: 1
+                type: integer
+              multihop:
+                description: Multihop lets eBGP and BFD reach a router that is not
+                  on the node's link.
+                type: boolean
+              nodeSelectors:
+                description: |-
+                  NodeSelectors lets only the nodes that match any one selector peer. With
+                  none, every node does.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+              passwordSecret:
+                description: |-
+                  PasswordSecret names a Secret in Fairlead's namespace. Its key "password"
+                  signs the sessions with TCP MD5.
+                maxLength: 253
+                type: string
+              peerASN:
+                description: |-
+                  PeerASN is the router's AS number, equal to localASN for iBGP. Without it,
+                  any AS but localASN is accepted.
+                format: int64
+                maximum: 4294967294
+                minimum: 1
+                type: integer
+              port:
+                description: Port is the router's TCP port. The default is 179.
+                format: int32
+                maximum: 65535
+                minimum: 1
+                type: integer
+              routerID:
+                description: |-
+                  RouterID replaces the node's IPv4 address as its BGP identifier. Use it
+                  only in a peer that selects one node.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: must be an IPv4 address
+                  rule: isIP(self.trim()) && ip(self.trim()).family() == 4 && !ip(self.trim()).isUnspecified()
+              sourceAddresses:
+                description: |-
+                  SourceAddresses holds an address or a prefix for each family. A node
+                  connects from its own address within it.
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 2
+                type: array
+                x-kubernetes-list-type: atomic
+                x-kubernetes-validations:
+                - message: each entry must be an address or a prefix
+                  rule: self.all(a, isIP(a.trim()) || isCIDR(a.trim()))
+                - message: give at most one entry for each family
+                  rule: size(self) < 2 || self[0].contains(':') != self[1].contains(':')
+            required:
+            - localASN
+            type: object
+            x-kubernetes-validations:
+            - message: set either addresses or interface
+              rule: has(self.addresses) != has(self.interface)
+            - message: an unnumbered peer takes neither sourceAddresses nor multihop
+              rule: '!has(self.interface) || !has(self.sourceAddresses) && !(has(self.multihop)
+                && self.multihop)'
+            - message: keepaliveSeconds must be less than holdSeconds
+              rule: '!has(self.keepaliveSeconds) || !has(self.holdSeconds) || self.keepaliveSeconds
+                < self.holdSeconds'
+          status:
+            description: BGPPeerStatus sums up the sessions. Each node's NodeReport
+              has its own.
+            properties:
+              conditions:
+                description: Conditions holds Ready, which is true while every session
+                  is established.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              established:
+                description: Established counts those that are up.
+                format: int32
+                type: integer
+              sessions:
+                description: Sessions counts the sessions that the nodes try to keep.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: nodereports.fairlead.dev
+spec:
+  group: fairlead.dev
+  names:
+    categories:
+    - fairlead
+    kind: NodeReport
+    listKind: NodeReportList
+    plural: nodereports
+    singular: nodereport
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .report.faults[*].reason
+      name: Faults
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          NodeReport holds what only the node of the same name knows. Its agent creates
+          it at start, even with nothing to report, and then writes it on change only.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          report:
+            description: Report is the agent's account of its node.
+            properties:
+              bgpSessions:
+                description: BGPSessions lists the node's BGP sessions.
+                items:
+                  description: BGPSession is a node's session with one address of
+                    a BGPPeer.
+                  properties:
+                    bfdUp:
+                      description: BFDUp is true while BFD watches the path.
+                      type: boolean
+                    established:
+                      description: Established is true while the session is up.
+                      type: boolean
+                    families:
+                      description: Families are those whose routes the router takes
+                        now.
+                      items:
+                        description: Family is an address family.
+                        enum:
+                        - IPv4
+                        - IPv6
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    gracefulRestart:
+                      description: GracefulRestart is true if both sides agreed to
+                        it.
+                      type: boolean
+                    message:
+                      description: Message gives the cause and the cure.
+                      type: string
+                    neighbor:
+                      description: Neighbor is the router's address, or the interface
+                        of an unnumbered session.
+                      type: string
+                    peer:
+                      description: Peer is the BGPPeer's name.
+                      type: string
+                    reason:
+                      description: Reason is why the session is down, or what an established
+                        one lacks.
+                      maxLength: 128
+                      pattern: ^[A-Za-z][A-Za-z0-9]*$
+                      type: string
+                  required:
+                  - established
+                  - neighbor
+                  - peer
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              faults:
+                description: Faults lists the problems that the node has now.
+                items:
+                  description: |-
+                    Fault is a problem that a node met. With no service and no address it
+                    concerns the node as a whole.
+                  properties:
+                    address:
+                      description: Address is the address concerned.
+                      type: string
+                    message:
+                      description: Message gives the cause and the cure.
+                      type: string
+                    port:
+                      description: Port is the port concerned.
+                      format: int32
+                      maximum: 65535
+                      minimum: 0
+                      type: integer
+                    protocol:
+                      description: Protocol is set, with port, when one port alone
+                        cannot be served.
+                      type: string
+                    reason:
+                      description: Reason is the cause, in CamelCase.
+                      maxLength: 128
+                      pattern: ^[A-Za-z][A-Za-z0-9]*$
+                      type: string
+                    service:
+                      description: Service is the Service concerned, as NAMESPACE/NAME.
+                      type: string
+                    warning:
+                      description: Warning marks a fault that leaves the Service working.
+                      type: boolean
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: poolrecords.fairlead.dev
+spec:
+  group: fairlead.dev
+  names:
+    kind: PoolRecord
+    listKind: PoolRecordList
+    plural: poolrecords
+    singular: poolrecord
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .accepted.addresses
+      name: Accepted
+      type: string
+    - jsonPath: .retired[*].addresses
+      name: Retired
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          PoolRecord is the controller's memory of the AddressPool of the same name. It
+          keeps addresses served after their pool is deleted, shrunk or made invalid.
+          Only the controller writes it.
+        properties:
+          accepted:
+            description: Accepted is the pool's spec, while the pool exists and is
+              accepted.
+            properties:
+              addresses:
+                description: |-
+                  Addresses holds prefixes (192.0.2.0/28), ranges (192.0.2.10-192.0.2.20)
+                  and single addresses, of either family.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 256
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+                x-kubernetes-validations:
+                - message: each entry must be a prefix (192.0.2.0/28), a range (192.0.2.10-192.0.2.20)
+                    or one address
+                  rule: self.all(a, a.matches('^ *[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+ *(/
+                    *[0-9]{1,3}|- *[0-9A-Fa-f.:]+)? *$'))
+              announce:
+                default:
+                - L2
+                description: 'Announce says how the addresses are announced: L2, BGP
+                  or both.'
+                items:
+                  description: Announcement is a way to attract an address's traffic.
+                  enum:
+                  - L2
+                  - BGP
+                  type: string
+                maxItems: 2
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+              autoAssign:
+                default: true
+                description: |-
+                  AutoAssign, if false, keeps the pool for Services that name it or one of
+                  its addresses.
+                type: boolean
+              avoidBuggyIPs:
+                description: AvoidBuggyIPs withholds the IPv4 addresses that end in
+                  .0 and .255.
+                type: boolean
+              bgp:
+                description: BGP says how the addresses are advertised, if announce
+                  has BGP.
+                properties:
+                  aggregationLengthIPv4:
+                    description: |-
+                      AggregationLengthIPv4 is the length of the prefixes that are advertised in
+                      place of single addresses. A prefix never reaches outside the pool.
+                    format: int32
+                    maximum: 32
+                    minimum: 1
+                    type: integer
+                  aggregationLengthIPv6:
+                    description: AggregationLengthIPv6 is the same for IPv6.
+                    format: int32
+                    maximum: 128
+                    minimum: 1
+                    type: integer
+                  communities:
+                    description: |-
+                      Communities holds standard communities (64512:100), large ones
+                      (4200000000:1:2), and no-export, no-advertise or no-export-subconfed.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  localPreference:
+                    description: LocalPreference goes to iBGP peers only. The default
+                      is 100.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
+                  peers:
+                    description: Peers names the BGPPeers that get the routes. With
+                      none, all of them do.
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 1024
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
+              forwarding:
+                default: DSR
+                description: 'Forwarding says how packets reach the backends: DSR,
+                  NAT or KubeProxy.'
+                enum:
+                - DSR
+                - NAT
+                - KubeProxy
+                type: string
+              interfaces:
+                description: |-
+                  Interfaces names the links for L2 announcements. With none, they are the
+                  links on the address's segment.
+                items:
+                  maxLength: 15
+                  minLength: 1
+                  type: string
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: set
+              namespaceSelectors:
+                description: |-
+                  NamespaceSelectors admits the namespaces that match any one selector.
+                  With none, every namespace is admitted.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+              natSources:
+                description: |-
+                  NATSources holds prefixes. A packet that leaves by NAT gets the node's own
+                  address within one of them as its source, or else the outgoing link's.
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+              nodeSelectors:
+                description: |-
+                  NodeSelectors lets only the nodes that match any one selector announce.
+                  With none, every node may.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+              priority:
+                description: |-
+                  Priority orders the pools for automatic assignment, highest first. Among
+                  equals, pools with selectors come first, and then the oldest.
+                format: int32
+                type: integer
+              serviceSelectors:
+                description: |-
+                  ServiceSelectors admits the Services that match any one selector. With
+                  none, every Service of an admitted namespace is.
+                items:
+                  description: |-
+                    A label selector is a label query over a set of resources. The result of matchLabels and
+                    matchExpressions are ANDed. An empty label selector matches all objects. A null
+                    label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: matchExpressions is a list of label selector requirements.
+                        The requirements are ANDed.
+                      items:
+                        description: |-
+                          A label selector requirement is a selector that contains values, a key, and an operator that
+                          relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies
+                              to.
+                            type: string
+                          operator:
+                            description: |-
+                              operator represents a key's relationship to a set of values.
+                              Valid operators are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: |-
+                              values is an array of string values. If the operator is In or NotIn,
+                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                              the values array must be empty. This array is replaced during a strategic
+                              merge patch.
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                        map is equivalent to an element of matchExpressions, whose key field is "key", the
+                        operator is "In", and the values array contains only "value". The requirements are ANDed.
+                      type: object
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+            required:
+            - addresses
+            type: object
+            x-kubernetes-validations:
+            - message: interfaces applies only to a pool with L2 in announce
+              rule: '!has(self.interfaces) || size(self.interfaces) == 0 || !has(self.announce)
+                || ''L2'' in self.announce'
+            - message: bgp applies only to a pool with BGP in announce
+              rule: '!has(self.bgp) || has(self.announce) && ''BGP'' in self.announce'
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          retired:
+            description: |-
+              Retired holds earlier specs, newest first, each cut down to the ranges
+              that Services still use and that no accepted pool covers.
+            items:
+              description: AddressPoolSpec is what the operator grants.
+              properties:
+                addresses:
+                  description: |-
+                    Addresses holds prefixes (192.0.2.0/28), ranges (192.0.2.10-192.0.2.20)
+                    and single addresses, of either family.
+                  items:
+                    maxLength: 128
+                    type: string
+                  maxItems: 256
+                  minItems: 1
+                  type: array
+                  x-kubernetes-list-type: atomic
+                  x-kubernetes-validations:
+                  - message: each entry must be a prefix (192.0.2.0/28), a range (192.0.2.10-192.0.2.20)
+                      or one address
+                    rule: self.all(a, a.matches('^ *[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+
+                      *(/ *[0-9]{1,3}|- *[0-9A-Fa-f.:]+)? *$'))
+                announce:
+                  default:
+                  - L2
+                  description: 'Announce says how the addresses are announced: L2,
+                    BGP or both.'
+                  items:
+                    description: Announcement is a way to attract an address's traffic.
+                    enum:
+                    - L2
+                    - BGP
+                    type: string
+                  maxItems: 2
+                  minItems: 1
+                  type: array
+                  x-kubernetes-list-type: set
+                autoAssign:
+                  default: true
+                  description: |-
+                    AutoAssign, if false, keeps the pool for Services that name it or one of
+                    its addresses.
+                  type: boolean
+                avoidBuggyIPs:
+                  description: AvoidBuggyIPs withholds the IPv4 addresses that end
+                    in .0 and .255.
+                  type: boolean
+                bgp:
+                  description: BGP says how the addresses are advertised, if announce
+                    has BGP.
+                  properties:
+                    aggregationLengthIPv4:
+                      description: |-
+                        AggregationLengthIPv4 is the length of the prefixes that are advertised in
+                        place of single addresses. A prefix never reaches outside the pool.
+                      format: int32
+                      maximum: 32
+                      minimum: 1
+                      type: integer
+                    aggregationLengthIPv6:
+                      description: AggregationLengthIPv6 is the same for IPv6.
+                      format: int32
+                      maximum: 128
+                      minimum: 1
+                      type: integer
+                    communities:
+                      description: |-
+                        Communities holds standard communities (64512:100), large ones
+                        (4200000000:1:2), and no-export, no-advertise or no-export-subconfed.
+                      items:
+                        maxLength: 64
+                        type: string
+                      maxItems: 64
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    localPreference:
+                      description: LocalPreference goes to iBGP peers only. The default
+                        is 100.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    peers:
+                      description: Peers names the BGPPeers that get the routes. With
+                        none, all of them do.
+                      items:
+                        maxLength: 253
+                        type: string
+                      maxItems: 1024
+                      type: array
+                      x-kubernetes-list-type: set
+                  type: object
+                forwarding:
+                  default: DSR
+                  description: 'Forwarding says how packets reach the backends: DSR,
+                    NAT or KubeProxy.'
+                  enum:
+                  - DSR
+                  - NAT
+                  - KubeProxy
+                  type: string
+                interfaces:
+                  description: |-
+                    Interfaces names the links for L2 announcements. With none, they are the
+                    links on the address's segment.
+                  items:
+                    maxLength: 15
+                    minLength: 1
+                    type: string
+                  maxItems: 64
+                  type: array
+                  x-kubernetes-list-type: set
+                namespaceSelectors:
+                  description: |-
+                    NamespaceSelectors admits the namespaces that match any one selector.
+                    With none, every namespace is admitted.
+                  items:
+                    description: |-
+                      A label selector is a label query over a set of resources. The result of matchLabels and
+                      matchExpressions are ANDed. An empty label selector matches all objects. A null
+                      label selector matches no objects.
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: |-
+                            A label selector requirement is a selector that contains values, a key, and an operator that
+                            relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: |-
+                                operator represents a key's relationship to a set of values.
+                                Valid operators are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: |-
+                                values is an array of string values. If the operator is In or NotIn,
+                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced during a strategic
+                                merge patch.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                          map is equivalent to an element of matchExpressions, whose key field is "key", the
+                          operator is "In", and the values array contains only "value". The requirements are ANDed.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  maxItems: 64
+                  type: array
+                  x-kubernetes-list-type: atomic
+                natSources:
+                  description: |-
+                    NATSources holds prefixes. A packet that leaves by NAT gets the node's own
+                    address within one of them as its source, or else the outgoing link's.
+                  items:
+                    maxLength: 64
+                    type: string
+                  maxItems: 16
+                  type: array
+                  x-kubernetes-list-type: atomic
+                nodeSelectors:
+                  description: |-
+                    NodeSelectors lets only the nodes that match any one selector announce.
+                    With none, every node may.
+                  items:
+                    description: |-
+                      A label selector is a label query over a set of resources. The result of matchLabels and
+                      matchExpressions are ANDed. An empty label selector matches all objects. A null
+                      label selector matches no objects.
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: |-
+                            A label selector requirement is a selector that contains values, a key, and an operator that
+                            relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: |-
+                                operator represents a key's relationship to a set of values.
+                                Valid operators are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: |-
+                                values is an array of string values. If the operator is In or NotIn,
+                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced during a strategic
+                                merge patch.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                          map is equivalent to an element of matchExpressions, whose key field is "key", the
+                          operator is "In", and the values array contains only "value". The requirements are ANDed.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  maxItems: 64
+                  type: array
+                  x-kubernetes-list-type: atomic
+                priority:
+                  description: |-
+                    Priority orders the pools for automatic assignment, highest first. Among
+                    equals, pools with selectors come first, and then the oldest.
+                  format: int32
+                  type: integer
+                serviceSelectors:
+                  description: |-
+                    ServiceSelectors admits the Services that match any one selector. With
+                    none, every Service of an admitted namespace is.
+                  items:
+                    description: |-
+                      A label selector is a label query over a set of resources. The result of matchLabels and
+                      matchExpressions are ANDed. An empty label selector matches all objects. A null
+                      label selector matches no objects.
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: |-
+                            A label selector requirement is a selector that contains values, a key, and an operator that
+                            relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: |-
+                                operator represents a key's relationship to a set of values.
+                                Valid operators are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: |-
+                                values is an array of string values. If the operator is In or NotIn,
+                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced during a strategic
+                                merge patch.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                          map is equivalent to an element of matchExpressions, whose key field is "key", the
+                          operator is "In", and the values array contains only "value". The requirements are ANDed.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                  maxItems: 64
+                  type: array
+                  x-kubernetes-list-type: atomic
+              required:
+              - addresses
+              type: object
+              x-kubernetes-validations:
+              - message: interfaces applies only to a pool with L2 in announce
+                rule: '!has(self.interfaces) || size(self.interfaces) == 0 || !has(self.announce)
+                  || ''L2'' in self.announce'
+              - message: bgp applies only to a pool with BGP in announce
+                rule: '!has(self.bgp) || has(self.announce) && ''BGP'' in self.announce'
+            maxItems: 32
+            type: array
+            x-kubernetes-list-type: atomic
+        type: object
+    served: true
+    storage: true
+    subresources: {}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fairlead-agent
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fairlead-controller
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fairlead-agent
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [fairlead.dev]
+    resources: [addresspools, bgppeers, poolrecords]
+    verbs: [list, watch]
+  - apiGroups: [fairlead.dev]
+    resources: [nodereports]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fairlead-controller
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes]
+    verbs: [get, list, watch]
+  # Patching is for finalizers and annotations.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [update, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [fairlead.dev]
+    resources: [addresspools, bgppeers, nodereports]
+    verbs: [get, list, watch]
+  - apiGroups: [fairlead.dev]
+    resources: [addresspools/status, bgppeers/status]
+    verbs: [update, patch]
+  - apiGroups: [fairlead.dev]
+    resources: [poolrecords]
+    verbs: [get, list, watch, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fairlead-agent
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fairlead-agent}
+subjects:
+  - {kind: ServiceAccount, name: fairlead-agent, namespace: fairlead-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fairlead-controller
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fairlead-controller}
+subjects:
+  - {kind: ServiceAccount, name: fairlead-controller, namespace: fairlead-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fairlead-controller
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  # Creating cannot be limited by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [fairlead-controller]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [fairlead-liveness]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fairlead-controller
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fairlead-controller}
+subjects:
+  - {kind: ServiceAccount, name: fairlead-controller, namespace: fairlead-system}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: fairlead-agent
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fairlead
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 1}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: fairlead
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: "fairlead"
+        app.kubernetes.io/version: "v0.1.0"
+    spec:
+      serviceAccountName: fairlead-agent
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: "system-node-critical"
+      tolerations:
+        - operator: Exists
+      hostNetwork: true
+      containers:
+        - name: agent
+          image: "fairlead:v0.1.0"
+          args:
+            - agent
+            - --key-dir=/etc/fairlead/keys
+            - --http-address=:9473
+            - --liveness-port=9471
+            - --overlay-port=9472
+            - --dispatch=auto
+            - --log-level=info
+            - --log-format=text
+          ports:
+            - {name: http, containerPort: 9473}
+            - {name: liveness, containerPort: 9471, protocol: UDP}
+            - {name: overlay, containerPort: 9472, protocol: UDP}
+          imagePullPolicy: IfNotPresent
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          resources:
+            requests:
+              cpu: 50m
+              memory: 96Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          securityContext:
+            # Only root's processes get the added capabilities.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [BPF, NET_ADMIN, NET_RAW, PERFMON]
+            seccompProfile: {type: RuntimeDefault}
+            # The runtimes' default SELinux and AppArmor policies forbid pinning in the BPF file system.
+            seLinuxOptions: {type: spc_t}
+            appArmorProfile: {type: Unconfined}
+          volumeMounts:
+            - {name: bpf, mountPath: /sys/fs/bpf}
+            - {name: state, mountPath: /var/lib/fairlead}
+            - {name: keys, mountPath: /etc/fairlead/keys, readOnly: true}
+      volumes:
+        - name: bpf
+          hostPath: {path: "/sys/fs/bpf", type: Directory}
+        - name: state
+          hostPath: {path: "/var/lib/fairlead", type: DirectoryOrCreate}
+        # The controller makes this Secret if it is missing.
+        - name: keys
+          secret: {secretName: fairlead-liveness, defaultMode: 0400}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fairlead-controller
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: fairlead
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: fairlead
+        app.kubernetes.io/component: controller
+        app.kubernetes.io/instance: "fairlead"
+        app.kubernetes.io/version: "v0.1.0"
+    spec:
+      serviceAccountName: fairlead-controller
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+      hostNetwork: false
+      # The node's resolver needs no cluster IP.
+      dnsPolicy: Default
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: fairlead
+              app.kubernetes.io/component: controller
+      containers:
+        - name: controller
+          image: "fairlead:v0.1.0"
+          args:
+            - controller
+            - --http-address=:9474
+            - --log-level=info
+            - --log-format=text
+          ports:
+            - {name: http, containerPort: 9474}
+          imagePullPolicy: IfNotPresent
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          resources:
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
