@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/fxamacker/cbor/v2"
+
+	"fairlead.dev/fairlead/internal/atomicfile"
 )
 
 const (
@@ -82,15 +84,6 @@ func readSnapshot(dir string) ([]savedMember, error) {
 	return s.Members, nil
 }
 
-// writeSnapshot replaces the file in one step. It does not wait for the disk:
-// what a power cut loses is learnt again from the peers.
 func writeSnapshot(dir string, s snapshot) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	path := filepath.Join(dir, snapshotFile)
-	if err := os.WriteFile(path+".new", encode(s), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return atomicfile.Write(filepath.Join(dir, snapshotFile), encode(s))
 }
