@@ -33,6 +33,7 @@ func (o Options) Service(object *corev1.Service) *model.Service {
 		ExternalIPs:         validAddrs(spec.ExternalIPs),
 		HealthCheckNodePort: uint16(spec.HealthCheckNodePort),
 		Affinity:            affinity(spec),
+		Proxying:            proxying(object),
 		Ingress:             ingress(object.Status.LoadBalancer.Ingress),
 		Record:              recordOf(object),
 	}

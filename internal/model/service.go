@@ -89,6 +89,8 @@ type Service struct {
 	// Affinity is how long a client stays with its backend; zero for none.
 	Affinity time.Duration
 
+	Proxying Proxying
+
 	// Ingress holds the addresses in the Service's status.
 	Ingress []Ingress
 

@@ -1,0 +1,12 @@
+package model
+
+// Proxying is what a Service asks of a node's service proxy. Fairlead is that
+// proxy on Windows only.
+type Proxying struct {
+	// Foreign leaves the Service to another proxy.
+	Foreign bool
+	// PreserveDestination delivers packets with the load balancer's address intact.
+	PreserveDestination bool
+	// PrefersClose asks for backends in the client's zone or on its node.
+	PrefersClose bool
+}
