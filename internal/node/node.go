@@ -20,6 +20,8 @@ type View struct {
 	Cluster *model.Cluster
 	// Peers holds every node whose agent was ever heard from, this one included.
 	Peers map[string]model.Peer
+	// Demands holds every address that is to be served.
+	Demands map[netip.Addr]model.Demand
 	// Claims holds every address that is programmed and should be announced.
 	Claims map[netip.Addr]model.Claim
 }
@@ -30,7 +32,8 @@ type Change struct {
 	// Services were added, deleted, or changed in themselves, their endpoints or
 	// their pools.
 	Services model.Set[model.Key]
-	// Addrs have a new Claim, or no longer have one.
+	// Addrs have a new Demand (for a data plane) or Claim (for an announcer), or
+	// no longer have one.
 	Addrs model.Set[netip.Addr]
 	// Topology is set when nodes, namespaces, peers, links or settings changed.
 	Topology bool

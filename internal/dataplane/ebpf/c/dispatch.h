@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Carries out a decision at tc: to this node's kernel, direct, or by overlay.
+#pragma once
+
+#include <linux/pkt_cls.h>
+
+#include "steer.h"
+#include "too_big.h"
+
+// The next program has its turn, under tcx and classic tc alike.
+#define NEXT TC_ACT_UNSPEC
+
+enum { AF_INET = 2, AF_INET6 = 10 };
+
+// The overlay's network identifier: a format version, and the trail.
+enum { VNI_VERSION = 1 << 16, VNI_VERSION_MASK = 0xff << 16, VNI_FINAL = 1 << 8 };
+
+static __always_inline int drop(enum drop reason)
+{
+	__u64 *count = bpf_map_lookup_elem(&drops, &reason);
+	if (count)
+		++*count;
+	return TC_ACT_SHOT;
+}
+
+static __always_inline struct settings *get_settings(void)
+{
+	__u32 zero = 0;
+	return bpf_map_lookup_elem(&settings, &zero);
+}
+
+// Returns the uplink by which this node reaches the packet's sender.
+static __noinline struct link *link_to_sender(struct __sk_buff *skb, const struct packet *p, const struct settings *settings)
+{
+	if (settings->multihomed) {
+		struct bpf_fib_lookup route = { .family = p->ipv6 ? AF_INET6 : AF_INET, .ifindex = settings->main_link };
+		if (p->ipv6)
+			__builtin_memcpy(route.ipv6_dst, &p->source, sizeof p->source);
+		else
+			route.ipv4_dst = p->source.words[3];
+		bpf_fib_lookup(skb, &route, sizeof route, 0);
+		struct link *link = bpf_map_lookup_elem(&links, &route.ifindex);
+		if (link)
+			return link;
+	}
+	return bpf_map_lookup_elem(&links, &settings->main_link);
+}
+
+static __always_inline bool set_macs(struct __sk_buff *skb, const struct mac *to, const struct mac *from)
+{
+	struct mac pair[2] = { *to, *from };
+	return !bpf_skb_store_bytes(skb, 0, pair, sizeof pair, 0);
+}
+
+// Hands the packet to the kernel, on the link where reverse-path filtering
+// expects it. There it comes from that link's own MAC, which marks it as steered.
+static __always_inline int deliver(struct __sk_buff *skb, const struct visit *v, const struct settings *settings)
+{
+	if (v->origin != FROM_OVERLAY && !settings->multihomed)
+		return NEXT;
+	__u32 arrival = skb->ifindex;
+	struct link *here = bpf_map_lookup_elem(&links, &arrival), *link = link_to_sender(skb, &v->packet, settings);
+	if (here && (!link || link->uplink == here->uplink))
+		return NEXT;
+	if (!link || !set_macs(skb, &link->mac, &link->mac))
+		return drop(DROP_KERNEL_ERROR);
+	return bpf_redirect(link->uplink, BPF_F_INGRESS);
+}
+
+static __always_inline int refuse_size(struct __sk_buff *skb, const struct visit *v, const struct settings *settings, __u32 mtu)
+{
+	drop(DROP_TOO_BIG);
+	struct link *link = link_to_sender(skb, &v->packet, settings);
+	if (!link || !make_too_big(skb, &v->packet, mtu, v->now))
+		return TC_ACT_SHOT;
+	return bpf_redirect_neigh(link->uplink, NULL, 0, 0);
+}
+
+// The kernel fragments an outer IPv4 packet. That is right for a packet whose
+// sender allows fragments or has made them, or could not send a smaller one.
+static __always_inline bool may_fragment(const struct visit *v, const struct node *node)
+{
+	const struct packet *p = &v->packet;
+	return is_ipv4(&node->tunnel_remote) && (!p->dont_fragment || p->piece != PIECE_WHOLE || (p->ipv6 && v->size <= 1280));
+}
+
+static __noinline int encapsulate(struct __sk_buff *skb, const struct visit *v, const struct settings *settings,
+				  const struct node *node)
+{
+	struct bpf_tunnel_key key = {
+		.tunnel_id = VNI_VERSION | (v->trail.final ? VNI_FINAL : 0) | v->trail.asked,
+		.tunnel_ttl = 64,
+	};
+	__u64 flags = 0;
+	if (is_ipv4(&node->tunnel_remote)) {
+		key.remote_ipv4 = bpf_ntohl(node->tunnel_remote.words[3]);
+		key.local_ipv4 = bpf_ntohl(node->tunnel_local.words[3]);
+	} else {
+		__builtin_memcpy(key.remote_ipv6, &node->tunnel_remote, sizeof key.remote_ipv6);
+		__builtin_memcpy(key.local_ipv6, &node->tunnel_local, sizeof key.local_ipv6);
+		flags = BPF_F_TUNINFO_IPV6;
+	}
+	if (bpf_skb_set_tunnel_key(skb, &key, sizeof key, flags))
+		return drop(DROP_KERNEL_ERROR);
+	return bpf_redirect(settings->tunnel_link, 0);
+}
+
+// A direct hop has no room for a trail, so only a packet's first hop can be one.
+static __always_inline bool goes_direct(const struct visit *v, const struct node *node)
+{
+	return v->origin == FROM_CLIENT && !v->relayed && v->size <= node->direct_mtu;
+}
+
+static __always_inline int dispatch(struct __sk_buff *skb, const struct visit *v, const struct settings *settings)
+{
+	if (v->drop)
+		return drop(v->drop);
+	if (v->node == settings->self)
+		return deliver(skb, v, settings);
+
+	struct node *node = bpf_map_lookup_elem(&nodes, &v->node);
+	if (!node)
+		return drop(DROP_NODE_UNREACHABLE);
+	if (goes_direct(v, node))
+		return set_macs(skb, &node->direct_to, &node->direct_from) ? bpf_redirect(node->direct_link, 0) :
+									     drop(DROP_KERNEL_ERROR);
+	if (!node->tunnel_mtu)
+		return drop(DROP_NODE_UNREACHABLE);
+	if (v->size > node->tunnel_mtu && !may_fragment(v, node))
+		return refuse_size(skb, v, settings, node->tunnel_mtu);
+	return encapsulate(skb, v, settings, node);
+}

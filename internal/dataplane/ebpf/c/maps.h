@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// The state that the programs share with the agent. It is pinned, so any change
+// to a layout here needs a new pinVersion in Go.
+#pragma once
+
+#include <stdbool.h>
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define SECOND 1000000000ULL
+#define CHUNK_MEMBERS 8
+
+// An address of either family; IPv4 is stored as ::ffff:a.b.c.d.
+struct addr {
+	union {
+		__u8 bytes[16];
+		__be32 words[4];
+	};
+};
+
+struct mac {
+	__u8 bytes[ETH_ALEN];
+};
+
+// A key with no protocol and no port marks an address that has steered frontends.
+struct frontend_key {
+	struct addr addr;
+	__be16 port;
+	__u8 protocol;
+	__u8 zero;
+};
+
+struct frontend {
+	__u64 members;	    // names a list in `members`
+	__u64 sources;	    // names a list in `sources`; 0 admits everyone
+	__u32 affinity;	    // seconds; 0 for none
+	__u16 member_count; // 0 leaves every new flow to this node's kernel
+	bool serves;	    // this node has backends for new flows
+	bool keep_local;    // if it has, it keeps the flows that it attracts
+};
+
+struct chunk_key {
+	__u64 list;
+	__u64 index;
+};
+
+// Unused members at a list's end have no weight of either kind.
+struct chunk {
+	struct member {
+		__u64 node;
+		__u32 weight;
+		__u32 draining;
+	} members[CHUNK_MEMBERS];
+};
+
+struct source_key {
+	__u32 prefix_bits; // counts the 64 bits of the list too
+	__u32 list[2];
+	struct addr addr;
+};
+
+struct node {
+	struct addr tunnel_local;
+	struct addr tunnel_remote;
+	__u32 tunnel_mtu; // largest inner packet; 0 if the overlay cannot reach it
+	__u32 direct_mtu; // 0 if it shares no segment with this node
+	__u32 direct_link;
+	struct mac direct_to;
+	struct mac direct_from;
+	bool dead;
+};
+
+// A link that a program is attached to. A bridge's port stands for the bridge.
+struct link {
+	__u32 uplink;
+	struct mac mac;
+};
+
+struct settings {
+	__u64 self;
+	__u64 search_until; // until then, an unknown UDP flow may be an old one
+	__u32 tunnel_link;
+	__u32 main_link;
+	bool multihomed;
+};
+
+// With no client port this is the key of a client's affinity.
+struct flow_key {
+	struct frontend_key frontend;
+	struct addr client;
+	__be16 client_port;
+	__u16 zero;
+};
+
+enum flow_state {
+	FLOW_OPENING,	  // only the first packet of a connection was seen
+	FLOW_ESTABLISHED, // kept in `connections`, for as long as there is room
+	FLOW_LOOSE,	  // UDP, or a connection that is closing or was adopted
+	FLOW_GUESSED,	  // met in mid-flow; the node is only where a search begins
+	FLOW_RELAYED,	  // a UDP flow that lives on some other node
+};
+
+struct flow {
+	__u64 node;
+	__u64 members; // the list that node was last found in
+	__u64 seen;
+	enum flow_state state;
+};
+
+struct affinity {
+	__u64 node;
+	__u64 seen;
+};
+
+// What the overlay's header carries besides the packet. Every hop sets at least
+// one bit, which bounds the number of hops.
+struct trail {
+	__u8 asked; // bit N: the member of rank N has had the packet
+	bool final; // the receiver may not pass the packet on
+};
+
+struct fragment_key {
+	struct addr source;
+	struct addr destination;
+	__u32 id;
+	__u32 protocol;
+};
+
+struct fragment {
+	__u64 node;
+	__u64 seen;
+	struct trail trail;
+	bool relayed;
+};
+
+struct traffic {
+	__u64 packets;
+	__u64 bytes;
+	__u64 flows;
+};
+
+enum drop {
+	DROP_NONE,
+	DROP_MALFORMED,
+	DROP_SOURCE_RANGE,
+	DROP_STRAY_FRAGMENT,
+	DROP_TOO_BIG,
+	DROP_NODE_UNREACHABLE,
+	DROP_NO_LOCAL_BACKEND,
+	DROP_OVERLAY_SENDER,
+	DROP_OVERLAY_TARGET,
+	DROP_KERNEL_ERROR,
+	DROP_REASONS,
+};
+
+struct budget {
+	__u64 since;
+	__u64 spent;
+};
+
+#define MAP(name, kind, key_type, value_type, entries, flags) \
+	struct {                                              \
+		__uint(type, BPF_MAP_TYPE_##kind);            \
+		__type(key, key_type);                        \
+		__type(value, value_type);                    \
+		__uint(max_entries, entries);                 \
+		__uint(map_flags, flags);                     \
+	} name SEC(".maps")
+
+// Written by the agent.
+MAP(settings, ARRAY, __u32, struct settings, 1, 0);
+MAP(frontends, HASH, struct frontend_key, struct frontend, 131072, BPF_F_NO_PREALLOC);
+MAP(members, HASH, struct chunk_key, struct chunk, 262144, BPF_F_NO_PREALLOC);
+MAP(sources, LPM_TRIE, struct source_key, __u8, 1048576, BPF_F_NO_PREALLOC);
+MAP(nodes, HASH, __u64, struct node, 8192, BPF_F_NO_PREALLOC);
+MAP(node_macs, HASH, struct mac, __u8, 32768, BPF_F_NO_PREALLOC);
+MAP(node_addrs, HASH, struct addr, __u8, 32768, BPF_F_NO_PREALLOC);
+MAP(links, HASH, __u32, struct link, 4096, BPF_F_NO_PREALLOC);
+
+// Written by the programs. The agent sizes the first three. Established
+// connections have a table of their own, so a flood of new flows cannot evict them.
+MAP(connections, LRU_HASH, struct flow_key, struct flow, 1, 0);
+MAP(flows, LRU_HASH, struct flow_key, struct flow, 1, 0);
+MAP(affinities, LRU_HASH, struct flow_key, struct affinity, 1, 0);
+MAP(fragments, LRU_HASH, struct fragment_key, struct fragment, 8192, 0);
+MAP(traffic, PERCPU_HASH, struct frontend_key, struct traffic, 131072, BPF_F_NO_PREALLOC);
+MAP(drops, PERCPU_ARRAY, enum drop, __u64, DROP_REASONS, 0);
+MAP(icmp_budget, PERCPU_ARRAY, __u32, struct budget, 1, 0);

@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Reads a frame's headers into a struct packet, for tc and XDP alike.
+#pragma once
+
+#include <linux/in.h>
+#include <linux/in6.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+
+#include "maps.h"
+
+#define MAX_EXTENSION_HEADERS 8
+
+enum hook { HOOK_TC, HOOK_XDP };
+
+// A packet's place in its flow.
+enum phase {
+	PHASE_DATAGRAM, // UDP, where any packet may be the first
+	PHASE_OPEN,
+	PHASE_MIDDLE,
+	PHASE_CLOSE,
+	PHASE_ERROR, // an ICMP error about a reply of the flow
+};
+
+enum piece { PIECE_WHOLE, PIECE_FIRST, PIECE_LATER };
+
+enum parsed {
+	PARSED_FOREIGN,	  // not even the destination is known
+	PARSED_MALFORMED, // only the destination is
+	PARSED_OTHER,	  // well formed, but with no ports
+	PARSED_FLOW,
+};
+
+struct packet {
+	struct flow_key key; // of the quoted flow, in an ICMP error
+	struct addr source;
+	__u32 fragment_id;
+	__u32 length;	 // as the IP header gives it
+	__u16 transport; // offset of the transport header
+	__u16 payload;	 // offset of what follows it
+	__u8 protocol;
+	__u8 phase;
+	__u8 piece;
+	bool ipv6;
+	bool dont_fragment;
+};
+
+// The first bytes of TCP, and all that is needed of UDP, SCTP and ICMP.
+union transport {
+	struct {
+		__be16 source, destination;
+		__u32 sequence[2];
+		__u8 words; // TCP: header length, in the high half. SCTP: first chunk's type
+		__u8 flags;
+	};
+	__u8 icmp_type;
+};
+
+enum { TCP_FIN = 0x01, TCP_SYN = 0x02, TCP_RST = 0x04, TCP_ACK = 0x10 };
+enum { SCTP_INIT = 1, SCTP_ABORT = 6, SCTP_SHUTDOWN = 7, SCTP_SHUTDOWN_ACK = 8 };
+enum { IP_DONT_FRAGMENT = 0x4000, IP_MORE_FRAGMENTS = 0x2000, IP_OFFSET = 0x1fff };
+enum { IP6_OFFSET = 0xfff8, IP6_MORE_FRAGMENTS = 0x0001 };
+enum { ICMP_UNREACHABLE = 3, ICMP_TIME_EXCEEDED = 11, ICMP_PARAMETER = 12, ICMP6_FIRST_INFO = 128 };
+enum { UDP_HEADER = 8, ICMP_HEADER = 8, SCTP_HEADER = 12, TCP_HEADER = 20 };
+
+static __always_inline bool load(void *ctx, enum hook hook, __u32 offset, void *to, __u32 size)
+{
+	if (hook == HOOK_XDP)
+		return bpf_xdp_load_bytes(ctx, offset, to, size) == 0;
+	return bpf_skb_load_bytes(ctx, offset, to, size) == 0;
+}
+
+static __always_inline void set_ipv4(struct addr *addr, __be32 ipv4)
+{
+	*addr = (struct addr){ .words = { 0, 0, bpf_htonl(0xffff), ipv4 } };
+}
+
+static __always_inline bool is_ipv4(const struct addr *addr)
+{
+	return !addr->words[0] && !addr->words[1] && addr->words[2] == bpf_htonl(0xffff);
+}
+
+static __always_inline bool same_addr(const struct addr *a, const struct addr *b)
+{
+	return !((a->words[0] ^ b->words[0]) | (a->words[1] ^ b->words[1]) | (a->words[2] ^ b->words[2]) |
+		 (a->words[3] ^ b->words[3]));
+}
+
+static __always_inline enum parsed parse_ipv4(void *ctx, enum hook hook, __u32 offset, struct packet *p)
+{
+	struct iphdr ip;
+	if (!load(ctx, hook, offset, &ip, sizeof ip))
+		return PARSED_FOREIGN;
+
+	__u16 fragment = bpf_ntohs(ip.frag_off);
+	set_ipv4(&p->source, ip.saddr);
+	set_ipv4(&p->key.frontend.addr, ip.daddr);
+	p->protocol = ip.protocol;
+	p->length = bpf_ntohs(ip.tot_len);
+	p->transport = offset + ip.ihl * 4;
+	p->fragment_id = ip.id;
+	p->dont_fragment = fragment & IP_DONT_FRAGMENT;
+	p->piece = fragment & IP_OFFSET ? PIECE_LATER : fragment & IP_MORE_FRAGMENTS ? PIECE_FIRST : PIECE_WHOLE;
+	return ip.version == 4 && ip.ihl >= 5 ? PARSED_OTHER : PARSED_MALFORMED;
+}
+
+static __always_inline bool is_extension(__u8 protocol)
+{
+	return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING || protocol == IPPROTO_FRAGMENT ||
+	       protocol == IPPROTO_DSTOPTS;
+}
+
+static __always_inline enum parsed parse_ipv6(void *ctx, enum hook hook, __u32 offset, struct packet *p)
+{
+	struct ipv6hdr ip;
+	if (!load(ctx, hook, offset, &ip, sizeof ip))
+		return PARSED_FOREIGN;
+
+	__builtin_memcpy(&p->source, &ip.saddr, sizeof p->source);
+	__builtin_memcpy(&p->key.frontend.addr, &ip.daddr, sizeof p->source);
+	// Such a packet would otherwise pass for IPv4.
+	if (is_ipv4(&p->key.frontend.addr))
+		return PARSED_FOREIGN;
+	if (ip.version != 6 || is_ipv4(&p->source))
+		return PARSED_MALFORMED;
+	p->protocol = ip.nexthdr;
+	p->length = ip.payload_len ? sizeof ip + bpf_ntohs(ip.payload_len) : 0;
+	p->transport = offset + sizeof ip;
+	p->dont_fragment = true;
+
+	for (int i = 0; i < MAX_EXTENSION_HEADERS && is_extension(p->protocol) && p->piece != PIECE_LATER; i++) {
+		struct {
+			__u8 next, length;
+			__be16 fragment;
+			__u32 id;
+		} header;
+		if (!load(ctx, hook, p->transport, &header, sizeof header))
+			return PARSED_MALFORMED;
+		if (p->protocol == IPPROTO_FRAGMENT) {
+			__u16 fragment = bpf_ntohs(header.fragment);
+			p->piece = fragment & IP6_OFFSET ? PIECE_LATER : fragment & IP6_MORE_FRAGMENTS ? PIECE_FIRST : PIECE_WHOLE;
+			p->fragment_id = header.id;
+			header.length = 0;
+		}
+		p->protocol = header.next;
+		p->transport += (header.length + 1) * 8;
+	}
+	return PARSED_OTHER;
+}
+
+static __always_inline enum parsed parse_ip(void *ctx, enum hook hook, __u32 offset, struct packet *p)
+{
+	return p->ipv6 ? parse_ipv6(ctx, hook, offset, p) : parse_ipv4(ctx, hook, offset, p);
+}
+
+static __always_inline bool is_icmp_error(const struct packet *p, __u8 type)
+{
+	if (p->ipv6)
+		return p->protocol == IPPROTO_ICMPV6 && type < ICMP6_FIRST_INFO;
+	return p->protocol == IPPROTO_ICMP &&
+	       (type == ICMP_UNREACHABLE || type == ICMP_TIME_EXCEEDED || type == ICMP_PARAMETER);
+}
+
+// An ICMP error belongs to the flow whose reply it quotes.
+static __always_inline enum parsed parse_quote(void *ctx, enum hook hook, struct packet *p)
+{
+	struct packet reply = { .ipv6 = p->ipv6 };
+	__be16 ports[2];
+	if (parse_ip(ctx, hook, p->payload, &reply) != PARSED_OTHER || !same_addr(&reply.source, &p->key.frontend.addr))
+		return PARSED_MALFORMED;
+	if (reply.piece == PIECE_LATER || !reply.protocol || !load(ctx, hook, reply.transport, ports, sizeof ports))
+		return PARSED_OTHER;
+
+	p->key.frontend.protocol = reply.protocol;
+	p->key.frontend.port = ports[0];
+	p->key.client = reply.key.frontend.addr;
+	p->key.client_port = ports[1];
+	p->phase = PHASE_ERROR;
+	return PARSED_FLOW;
+}
+
+static __always_inline enum phase tcp_phase(__u8 flags)
+{
+	if (flags & (TCP_FIN | TCP_RST))
+		return PHASE_CLOSE;
+	return (flags & (TCP_SYN | TCP_ACK)) == TCP_SYN ? PHASE_OPEN : PHASE_MIDDLE;
+}
+
+static __always_inline enum phase sctp_phase(__u8 chunk)
+{
+	if (chunk == SCTP_ABORT || chunk == SCTP_SHUTDOWN || chunk == SCTP_SHUTDOWN_ACK)
+		return PHASE_CLOSE;
+	return chunk == SCTP_INIT ? PHASE_OPEN : PHASE_MIDDLE;
+}
+
+// Fills p, which starts as zeros but for its family.
+static __always_inline enum parsed parse(void *ctx, enum hook hook, struct packet *p)
+{
+	enum parsed parsed = parse_ip(ctx, hook, ETH_HLEN, p);
+	if (parsed != PARSED_OTHER || p->piece == PIECE_LATER)
+		return parsed;
+
+	union transport t;
+	switch (p->protocol) {
+	case IPPROTO_TCP:
+		if (!load(ctx, hook, p->transport, &t, sizeof t) || (t.words >> 4) * 4 < TCP_HEADER)
+			return PARSED_MALFORMED;
+		p->payload = p->transport + (t.words >> 4) * 4;
+		p->phase = tcp_phase(t.flags);
+		break;
+	case IPPROTO_SCTP:
+		if (!load(ctx, hook, p->transport, &t, sizeof t))
+			return PARSED_MALFORMED;
+		p->payload = p->transport + SCTP_HEADER;
+		p->phase = sctp_phase(t.words);
+		break;
+	case IPPROTO_UDP:
+		if (!load(ctx, hook, p->transport, &t, UDP_HEADER))
+			return PARSED_MALFORMED;
+		p->payload = p->transport + UDP_HEADER;
+		break;
+	case IPPROTO_ICMP:
+	case IPPROTO_ICMPV6:
+		if (!load(ctx, hook, p->transport, &t, ICMP_HEADER))
+			return PARSED_MALFORMED;
+		p->payload = p->transport + ICMP_HEADER;
+		return is_icmp_error(p, t.icmp_type) ? parse_quote(ctx, hook, p) : PARSED_OTHER;
+	default:
+		return PARSED_OTHER;
+	}
+	// An aggregate of over 64 KiB has no length in its header.
+	if (p->length && p->length + ETH_HLEN < p->payload)
+		return PARSED_MALFORMED;
+
+	p->key.frontend.protocol = p->protocol;
+	p->key.frontend.port = t.destination;
+	p->key.client = p->source;
+	p->key.client_port = t.source;
+	return PARSED_FLOW;
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Weighted rendezvous hashing: every node ranks a frontend's members alike for
+// a given flow. The Go package placement computes the same ranking.
+//
+// Functions that are not static are verified once, whatever their callers do.
+// That keeps the verifier's work small, at the price of their null checks.
+#pragma once
+
+#include "maps.h"
+
+#define NO_RANK (~0ULL)
+#define SEARCH_DEPTH 8
+
+static __always_inline __u64 mix(__u64 x)
+{
+	x = (x ^ (x >> 32)) * 0xd6e8feb86659fd93;
+	x = (x ^ (x >> 32)) * 0xd6e8feb86659fd93;
+	return x ^ (x >> 32);
+}
+
+static __always_inline __u64 mix_addr(__u64 hash, const struct addr *addr)
+{
+	hash = mix(hash ^ ((__u64)bpf_ntohl(addr->words[0]) << 32 | bpf_ntohl(addr->words[1])));
+	return mix(hash ^ ((__u64)bpf_ntohl(addr->words[2]) << 32 | bpf_ntohl(addr->words[3])));
+}
+
+static __always_inline __u64 hash_flow(const struct flow_key *key, bool by_client)
+{
+	__u64 client_port = by_client ? 0 : bpf_ntohs(key->client_port);
+	__u64 ports = client_port << 32 | (__u64)bpf_ntohs(key->frontend.port) << 8 | key->frontend.protocol;
+	return mix_addr(mix_addr(ports, &key->frontend.addr), &key->client);
+}
+
+// Returns -log2(u) / weight in fixed point, for a u in (0, 1) drawn from the
+// hash. That is exponentially distributed, so each member has the lowest cost
+// for a share of flows that equals its share of the weight.
+__noinline __u32 cost(__u64 hash, __u32 weight)
+{
+	__u64 u = hash >> 32 | 1, halvings = 0;
+#pragma unroll
+	for (int bits = 16; bits; bits /= 2) {
+		__u64 shift = ((u >> (32 - bits)) - 1) >> 63 ? bits : 0;
+		u <<= shift;
+		halvings += shift;
+	}
+	// A cubic for -log2(1 - t) on (0, 1/2], exact in value and slope at 0.
+	__u64 t = ((1ULL << 32) - u) >> 8;
+	__u64 rest = t * (24204406 + (t * (9934000 + (t * 17532104 >> 24)) >> 24)) >> 24;
+	return (__u32)((halvings << 24) + rest) / weight;
+}
+
+static __always_inline bool is_dead(__u64 id)
+{
+	struct node *node = bpf_map_lookup_elem(&nodes, &id);
+	return node && node->dead;
+}
+
+// A list of members, as one flow sees it.
+struct ranking {
+	__u64 list;
+	__u64 hash;
+	__u64 self;
+	__u32 count;
+};
+
+// One pass over a list, which finds the best member that passes its filters.
+struct scan {
+	struct ranking of;
+	__u64 after;	  // only members ranked below this one
+	__u64 only;	  // unless 0, only this node
+	bool draining;	  // count draining backends too
+	bool living;	  // skip dead nodes, and count them
+
+	__u32 seen, dead;
+	__u64 rank, node; // node is 0 if none passed
+};
+
+__noinline int consider(struct scan *s, const struct member *m)
+{
+	if (!s || !m)
+		return 0;
+	__u32 weight = m->weight + (s->draining ? m->draining : 0);
+	if (!weight)
+		return 0;
+	s->seen++;
+	if (s->living && is_dead(m->node)) {
+		s->dead++;
+		return 0;
+	}
+	__u64 rank = (__u64)(cost(mix(s->of.hash ^ m->node), weight) + 1) << 32 | (__u32)m->node;
+	if (rank > s->after && rank < s->rank && (!s->only || s->only == m->node)) {
+		s->rank = rank;
+		s->node = m->node;
+	}
+	return 0;
+}
+
+static long scan_chunk(__u32 index, struct scan **s)
+{
+	struct chunk_key key = { .list = (*s)->of.list, .index = index };
+	struct chunk *chunk = bpf_map_lookup_elem(&members, &key);
+	if (!chunk)
+		return 1;
+	for (int i = 0; i < CHUNK_MEMBERS && chunk->members[i].node; i++)
+		consider(*s, &chunk->members[i]);
+	return 0;
+}
+
+__noinline int scan(struct scan *s)
+{
+	if (!s)
+		return 0;
+	s->rank = NO_RANK;
+	s->node = s->seen = s->dead = 0;
+	bpf_loop((s->of.count + CHUNK_MEMBERS - 1) / CHUNK_MEMBERS, scan_chunk, &s, 0);
+	return 0;
+}
+
+// So many deaths more likely mean that this node is the one cut off.
+static __always_inline bool mostly_dead(const struct scan *s)
+{
+	return s->dead * 2 > s->seen;
+}
+
+// Returns the node for a new flow, or 0 if the list has none.
+static __always_inline __u64 pick(const struct ranking *of, bool heed_liveness)
+{
+	struct scan s = { .of = *of };
+	scan(&s);
+	__u64 best = s.node;
+	if (!heed_liveness || !is_dead(best))
+		return best;
+	s.living = true;
+	scan(&s);
+	return mostly_dead(&s) ? best : s.node;
+}
+
+// Reports whether flows that were sent to a node should still go there.
+static __always_inline bool still_member(const struct ranking *of, __u64 node, bool draining)
+{
+	struct scan s = { .of = *of, .only = node, .draining = draining, .living = is_dead(node) };
+	scan(&s);
+	if (!s.living || !mostly_dead(&s))
+		return s.node;
+	s.living = false;
+	scan(&s);
+	return s.node;
+}
+
+// Returns the best-ranked other node that has not been asked for a flow, or 0,
+// and adds it to the trail. Dead nodes come last, if at all: only their agents
+// may be dead, but if not, the packet is lost there.
+static __always_inline __u64 ask_next(const struct ranking *of, struct trail *trail, bool ask_dead)
+{
+	struct scan s = { .of = *of, .draining = true };
+	__u64 dead = 0;
+	__u8 dead_bit = 0;
+	for (int rank = 0; rank < SEARCH_DEPTH; rank++, s.after = s.rank) {
+		__u8 bit = 1 << rank;
+		scan(&s);
+		if (!s.node)
+			break;
+		if (s.node == of->self)
+			trail->asked |= bit;
+		if (trail->asked & bit)
+			continue;
+		if (!is_dead(s.node)) {
+			trail->asked |= bit;
+			return s.node;
+		}
+		if (ask_dead && !dead) {
+			dead = s.node;
+			dead_bit = bit;
+		}
+	}
+	trail->asked |= dead_bit;
+	return dead;
+}

@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
+// Decides which node a packet goes to, and remembers it for the flow.
+#pragma once
+
+#include "parse.h"
+#include "rank.h"
+
+// Longer than conntrack keeps an idle UDP flow or a closed connection.
+#define LOOSE_FLOW_LIFE (180 * SECOND)
+
+enum origin { FROM_CLIENT, FROM_DIRECT, FROM_OVERLAY };
+
+// One packet's visit to this node.
+struct visit {
+	struct packet packet;
+	struct frontend frontend;
+	struct ranking ranking;
+	struct flow known; // valid if is_known
+	__u64 now;
+	__u32 size; // of the packet, or of one segment of an aggregate
+	__u8 origin;
+	bool is_known;
+	bool may_search_udp;
+
+	// The decision.
+	__u64 node;
+	struct trail trail;
+	bool relayed; // the packet was this node's to keep, and goes on
+	__u8 drop;
+	__u8 state; // of the flow's new record, if `record`
+	bool record;
+	bool is_new;
+};
+
+static __always_inline bool in_mid_flow(const struct visit *v)
+{
+	return v->packet.phase != PHASE_OPEN && v->packet.phase != PHASE_DATAGRAM;
+}
+
+static __always_inline bool is_udp(const struct visit *v)
+{
+	return v->packet.key.frontend.protocol == IPPROTO_UDP;
+}
+
+// Looks the flow up, and keeps its record fresh.
+static __always_inline void recall(struct visit *v)
+{
+	if (v->packet.phase == PHASE_OPEN)
+		return;
+	struct flow *flow = is_udp(v) ? NULL : bpf_map_lookup_elem(&connections, &v->packet.key);
+	if (!flow) {
+		flow = bpf_map_lookup_elem(&flows, &v->packet.key);
+		if (!flow || (__s64)(v->now - flow->seen) > (__s64)LOOSE_FLOW_LIFE)
+			return;
+		flow->seen = v->now;
+	}
+	v->known = *flow;
+	v->is_known = true;
+}
+
+static __always_inline void decide(struct visit *v, __u64 node, enum flow_state state)
+{
+	v->node = node;
+	v->state = state;
+	v->record = v->packet.phase != PHASE_ERROR;
+}
+
+static __always_inline void decide_new(struct visit *v, __u64 node)
+{
+	decide(v, node, v->packet.phase == PHASE_OPEN ? FLOW_OPENING : FLOW_LOOSE);
+}
+
+// Sends the packet after the rest of its flow.
+static __always_inline void follow(struct visit *v)
+{
+	enum flow_state state = v->known.state;
+	if (state == FLOW_OPENING && v->packet.phase == PHASE_MIDDLE)
+		state = FLOW_ESTABLISHED;
+	if (state <= FLOW_ESTABLISHED && v->packet.phase == PHASE_CLOSE)
+		state = FLOW_LOOSE;
+
+	v->node = v->known.node;
+	if (state != v->known.state || (is_udp(v) && v->known.members != v->frontend.members))
+		decide(v, v->node, state);
+}
+
+// Reports whether the flow's record still says where its packets belong. A
+// connection stays whatever happens, since it could not live anywhere else.
+__noinline bool record_holds(const struct visit *v)
+{
+	if (!v || !v->is_known || v->known.state == FLOW_RELAYED)
+		return false;
+	bool guessed = v->known.state == FLOW_GUESSED;
+	if (!guessed && !is_udp(v))
+		return true;
+	if (v->known.members == v->frontend.members && !is_dead(v->known.node))
+		return true;
+	return !guessed && still_member(&v->ranking, v->known.node, true);
+}
+
+static __always_inline bool refuse_source(struct visit *v)
+{
+	if (!v->frontend.sources)
+		return false;
+	struct source_key key = { .prefix_bits = 64 + 128, .addr = v->packet.key.client };
+	__builtin_memcpy(key.list, &v->frontend.sources, sizeof key.list);
+	if (bpf_map_lookup_elem(&sources, &key))
+		return false;
+	v->drop = DROP_SOURCE_RANGE;
+	return true;
+}
+
+// Returns the node that the client last used, or 0.
+static __always_inline __u64 affine_node(const struct visit *v)
+{
+	if (!v->frontend.affinity)
+		return 0;
+	struct flow_key key = v->packet.key;
+	key.client_port = 0;
+	struct affinity *affinity = bpf_map_lookup_elem(&affinities, &key);
+	return affinity && (__s64)(v->now - affinity->seen) < (__s64)(v->frontend.affinity * SECOND) ? affinity->node : 0;
+}
+
+// Reports whether a packet that no record here accounts for may belong to
+// another node, which only the former balancing node knew.
+static __always_inline bool may_live_elsewhere(const struct visit *v)
+{
+	if (in_mid_flow(v))
+		return true;
+	if (v->origin == FROM_CLIENT && v->frontend.keep_local)
+		return false;
+	if (v->frontend.affinity)
+		return affine_node(v) != v->ranking.self;
+	return is_udp(v) && (v->may_search_udp || (v->is_known && v->known.state == FLOW_RELAYED));
+}
+
+// Handles a packet that was steered to this node, which keeps it or gives it a
+// second chance: the packet visits the best-ranked members until one knows it.
+// If none does it ends where a new flow would, and conntrack has the last word.
+__noinline int receive(struct visit *v)
+{
+	if (!v)
+		return 0;
+	__u64 self = v->ranking.self;
+	if (v->known.node == self && record_holds(v)) {
+		follow(v);
+		return 0;
+	}
+	if (refuse_source(v))
+		return 0;
+
+	bool search = may_live_elsewhere(v);
+	if (!v->trail.final && (search || !v->frontend.serves)) {
+		__u64 next = search ? ask_next(&v->ranking, &v->trail, in_mid_flow(v)) : 0;
+		if (!next) {
+			next = pick(&v->ranking, true);
+			v->trail.final = true;
+		}
+		if (next && next != self) {
+			v->node = next;
+			v->relayed = true;
+			if (v->packet.phase == PHASE_DATAGRAM && !v->is_known)
+				decide(v, next, FLOW_RELAYED);
+			return 0;
+		}
+	}
+	if (v->origin == FROM_OVERLAY && !v->frontend.serves)
+		v->drop = DROP_NO_LOCAL_BACKEND;
+	else
+		decide_new(v, self);
+	return 0;
+}
+
+// Handles a packet from a client.
+__noinline int balance(struct visit *v)
+{
+	if (!v)
+		return 0;
+	if (record_holds(v)) {
+		follow(v);
+		return 0;
+	}
+	if (refuse_source(v))
+		return 0;
+
+	__u64 self = v->ranking.self, node;
+	if (in_mid_flow(v)) {
+		node = ask_next(&v->ranking, &v->trail, true);
+		decide(v, node ?: self, node ? FLOW_GUESSED : FLOW_LOOSE);
+		return 0;
+	}
+
+	v->is_new = !v->is_known;
+	node = affine_node(v);
+	if (!node || !still_member(&v->ranking, node, false))
+		node = v->frontend.keep_local && v->frontend.serves ? self : pick(&v->ranking, true);
+	if (node && node != self)
+		decide_new(v, node);
+	else
+		receive(v);
+	return 0;
+}
+
+// Writes down what was decided.
+__noinline int commit(struct visit *v)
+{
+	if (!v || !v->record)
+		return 0;
+	struct flow_key *key = &v->packet.key;
+	struct flow flow = { .node = v->node, .members = v->frontend.members, .seen = v->now, .state = v->state };
+	if (v->state == FLOW_ESTABLISHED) {
+		if (!bpf_map_update_elem(&connections, key, &flow, BPF_ANY))
+			bpf_map_delete_elem(&flows, key);
+		return 0;
+	}
+	bpf_map_update_elem(&flows, key, &flow, BPF_ANY);
+	if (!is_udp(v))
+		bpf_map_delete_elem(&connections, key);
+
+	if (v->frontend.affinity && !in_mid_flow(v) && v->state != FLOW_RELAYED) {
+		struct affinity affinity = { .node = v->node, .seen = v->now };
+		struct flow_key client = *key;
+		client.client_port = 0;
+		bpf_map_update_elem(&affinities, &client, &affinity, BPF_ANY);
+	}
+	return 0;
+}
+
+// Prepares a visit whose packet is parsed.
+static __always_inline void begin(struct visit *v, const struct frontend *frontend, const struct settings *settings)
+{
+	v->frontend = *frontend;
+	v->ranking = (struct ranking){
+		.list = frontend->members,
+		.count = frontend->member_count,
+		.self = settings->self,
+		.hash = hash_flow(&v->packet.key, frontend->affinity),
+	};
+	// Any overlay takes this size, so a search never costs a new flow its first packet.
+	v->may_search_udp = v->now < settings->search_until && v->size <= 1280;
+	recall(v);
+}

@@ -1,0 +1,147 @@
+//go:build linux
+
+package ebpf
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/features"
+	"golang.org/x/sys/unix"
+)
+
+// pinVersion names the layout of the pinned maps, and their directory.
+const pinVersion = "v1"
+
+// The bounds of Config.FlowTableSize.
+const (
+	MinFlowTableSize = 1 << 10
+	MaxFlowTableSize = 1 << 24
+)
+
+// Pinnable reports whether dir is on a BPF file system, or would be once made.
+func Pinnable(dir string) bool {
+	var fs unix.Statfs_t
+	for unix.Statfs(dir, &fs) != nil && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+	}
+	return fs.Type == unix.BPF_FS_MAGIC
+}
+
+// loadMaps adopts the maps that are pinned in dir, and makes the rest. With no
+// dir it pins nothing.
+func loadMaps(spec *ebpf.CollectionSpec, dir string, flowTableSize uint32) (map[string]*ebpf.Map, error) {
+	spec.Maps[bpfMapConnections].MaxEntries = flowTableSize
+	spec.Maps[bpfMapFlows].MaxEntries = flowTableSize / 2
+	spec.Maps[bpfMapAffinities].MaxEntries = flowTableSize / 4
+
+	maps := map[string]*ebpf.Map{}
+	for name, mapSpec := range spec.Maps {
+		m, err := loadMap(mapSpec, dir)
+		if err != nil {
+			return maps, fmt.Errorf("map %s: %w", name, err)
+		}
+		maps[name] = m
+	}
+	return maps, nil
+}
+
+func loadMap(spec *ebpf.MapSpec, dir string) (*ebpf.Map, error) {
+	if dir == "" {
+		return ebpf.NewMap(spec)
+	}
+	old, err := ebpf.LoadPinnedMap(filepath.Join(dir, spec.Name), nil)
+	if err == nil && spec.Compatible(old) == nil {
+		return old, nil
+	}
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	defer func() { _ = old.Close() }()
+
+	m, err := ebpf.NewMap(spec)
+	if err != nil || old == nil {
+		return m, err
+	}
+	// Within one pinVersion only the size of a flow table can differ.
+	var key, value []byte
+	entries := old.Iterate()
+	for err == nil && entries.Next(&key, &value) {
+		err = m.Put(key, value)
+	}
+	// A flow that is missed here is found again by the second chance.
+	if err = errors.Join(err, old.Unpin()); err != nil {
+		return nil, errors.Join(fmt.Errorf("resizing: %w", err), m.Close())
+	}
+	return m, nil
+}
+
+// pinMaps pins the maps that are not pinned, or no longer are.
+func pinMaps(maps map[string]*ebpf.Map, dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	for name, m := range maps {
+		path := filepath.Join(dir, name)
+		if _, err := os.Stat(path); err == nil {
+			continue
+		}
+		if err := errors.Join(m.Unpin(), m.Pin(path)); err != nil {
+			return fmt.Errorf("pinning map %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// programs are the loaded programs. The one for XDP is nil unless asked for.
+type programs struct {
+	uplink, overlay, xdp *ebpf.Program
+}
+
+func loadPrograms(spec *ebpf.CollectionSpec, maps map[string]*ebpf.Map, xdp bool) (programs, error) {
+	spec = spec.Copy()
+	if !xdp {
+		delete(spec.Programs, bpfProgFairleadXdp)
+	}
+	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: maps})
+	if err != nil {
+		return programs{}, err
+	}
+	defer collection.Close()
+	return programs{
+		uplink:  collection.DetachProgram(bpfProgFairleadUplink),
+		overlay: collection.DetachProgram(bpfProgFairleadOverlay),
+		xdp:     collection.DetachProgram(bpfProgFairleadXdp),
+	}, nil
+}
+
+func (p programs) close() error {
+	return errors.Join(p.uplink.Close(), p.overlay.Close(), p.xdp.Close())
+}
+
+// explainLoadError names the first thing that the kernel lacks, if one is known.
+func explainLoadError(err error) error {
+	// The verifier rejects a program with EACCES, and a missing right is EPERM.
+	if errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("loading eBPF needs the capabilities BPF, NET_ADMIN and PERFMON: %w", err)
+	}
+	for _, feature := range []struct {
+		name  string
+		probe error
+	}{
+		{"eBPF programs at tc (CONFIG_BPF_SYSCALL, CONFIG_NET_CLS_BPF)", features.HaveProgramType(ebpf.SchedCLS)},
+		{"LRU hash maps (Linux 4.10)", features.HaveMapType(ebpf.LRUHash)},
+		{"the helper bpf_redirect_neigh (Linux 5.10)", features.HaveProgramHelper(ebpf.SchedCLS, asm.FnRedirectNeigh)},
+		{"the helper bpf_loop (Linux 5.17)", features.HaveProgramHelper(ebpf.SchedCLS, asm.FnLoop)},
+		{"the helper bpf_xdp_load_bytes (Linux 5.18)", features.HaveProgramHelper(ebpf.XDP, asm.FnXdpLoadBytes)},
+	} {
+		if errors.Is(feature.probe, ebpf.ErrNotSupported) {
+			return fmt.Errorf("the kernel lacks %s", feature.name)
+		}
+	}
+	return fmt.Errorf("loading eBPF: %w", err)
+}

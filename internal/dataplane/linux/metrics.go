@@ -1,0 +1,78 @@
+//go:build linux
+
+package linux
+
+import (
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+var (
+	frontendLabels = []string{"namespace", "service", "address", "protocol", "port"}
+
+	packetsMetric = prometheus.NewDesc("fairlead_frontend_packets_total", "Packets from outside clients that this node balanced.", frontendLabels, nil)
+	bytesMetric   = prometheus.NewDesc("fairlead_frontend_bytes_total", "Bytes from outside clients that this node balanced.", frontendLabels, nil)
+	flowsMetric   = prometheus.NewDesc("fairlead_frontend_flows_total", "New flows from outside clients that this node balanced.", frontendLabels, nil)
+	dropsMetric   = prometheus.NewDesc("fairlead_dropped_packets_total", "Packets that this node dropped or refused.", []string{"reason"}, nil)
+	servedMetric  = prometheus.NewDesc("fairlead_frontends", "Frontends that this node forwards.", nil, nil)
+)
+
+// Describe implements prometheus.Collector.
+func (p *Plane) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{packetsMetric, bytesMetric, flowsMetric, dropsMetric, servedMetric} {
+		out <- desc
+	}
+}
+
+// Collect implements prometheus.Collector. It holds up forwarding's updates only briefly.
+func (p *Plane) Collect(out chan<- prometheus.Metric) {
+	p.mu.Lock()
+	services := make(map[model.Frontend]model.Key, p.frontends)
+	for _, forwards := range p.forwards {
+		for i := range forwards {
+			services[forwards[i].Frontend] = forwards[i].Service
+		}
+	}
+	refused, err := p.translator.Drops()
+	p.mu.Unlock()
+
+	out <- prometheus.MustNewConstMetric(servedMetric, prometheus.GaugeValue, float64(len(services)))
+	drops := map[string]uint64{}
+	for reason, count := range refused {
+		drops[string(reason)] = count
+	}
+	if err == nil && p.steerer != nil {
+		err = p.collectSteering(out, services, drops)
+	}
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(dropsMetric, err)
+		return
+	}
+	for reason, count := range drops {
+		out <- prometheus.MustNewConstMetric(dropsMetric, prometheus.CounterValue, float64(count), reason)
+	}
+}
+
+func (p *Plane) collectSteering(out chan<- prometheus.Metric, services map[model.Frontend]model.Key, drops map[string]uint64) error {
+	dropped, err := p.steerer.Drops()
+	if err != nil {
+		return err
+	}
+	for reason, count := range dropped {
+		drops[string(reason)] += count
+	}
+	traffic, err := p.steerer.Traffic()
+	for frontend, t := range traffic {
+		// Most frontends are balanced elsewhere, and would only add series of zeros.
+		if service, ok := services[frontend]; ok && t.Packets > 0 {
+			labels := []string{service.Namespace, service.Name, frontend.Addr.String(), frontend.Protocol.String(), strconv.Itoa(int(frontend.Port))}
+			out <- prometheus.MustNewConstMetric(packetsMetric, prometheus.CounterValue, float64(t.Packets), labels...)
+			out <- prometheus.MustNewConstMetric(bytesMetric, prometheus.CounterValue, float64(t.Bytes), labels...)
+			out <- prometheus.MustNewConstMetric(flowsMetric, prometheus.CounterValue, float64(t.Flows), labels...)
+		}
+	}
+	return err
+}

@@ -1,0 +1,120 @@
+//go:build linux
+
+package linux
+
+import (
+	"net/netip"
+	"slices"
+
+	"fairlead.dev/fairlead/internal/model"
+	"fairlead.dev/fairlead/internal/node"
+	"fairlead.dev/fairlead/internal/plan"
+)
+
+// MaxFrontends is how many frontends a node serves. Each is an address, a protocol and a port.
+const MaxFrontends = 65536
+
+// backlogPerSync keeps the loop quick to answer while many addresses are planned again.
+const backlogPerSync = 200
+
+// served is what the kernel was told about each address.
+type served struct {
+	forwards  map[netip.Addr][]model.Forward
+	frontends int
+	faults    map[netip.Addr][]model.Fault
+	// backlog holds the addresses whose plan a change of nodes has outdated.
+	backlog model.Set[netip.Addr]
+}
+
+func newServed() served {
+	return served{forwards: map[netip.Addr][]model.Forward{}, faults: map[netip.Addr][]model.Fault{}, backlog: model.Set[netip.Addr]{}}
+}
+
+// serve plans some addresses again, and with catchUp some of the backlog too.
+func (p *Plane) serve(view *node.View, addrs model.Set[netip.Addr], catchUp bool) {
+	// What is removed makes room for what is added.
+	var demands []model.Demand
+	for addr := range addrs {
+		if demand, ok := view.Demands[addr]; ok {
+			demands = append(demands, demand)
+		} else {
+			p.replace(addr, nil, nil)
+		}
+	}
+	for addr := range p.backlog {
+		if !catchUp || len(demands) >= len(addrs)+backlogPerSync {
+			break
+		}
+		if demand, ok := view.Demands[addr]; ok && !addrs.Has(addr) {
+			demands = append(demands, demand)
+		}
+	}
+	slices.SortFunc(demands, func(a, b model.Demand) int { return a.Services[0].CompareAge(b.Services[0]) })
+	for _, demand := range demands {
+		forwards, faults := p.site.Forwards(view.Cluster, demand)
+		if room := MaxFrontends - p.frontends + len(p.forwards[demand.Addr]); len(forwards) > room {
+			for _, f := range forwards[room:] {
+				faults = append(faults, model.Fault{Service: f.Service, Protocol: f.Protocol, Port: f.Port, Problem: model.Problemf(plan.ReasonOverLimit,
+					"a node forwards at most %d frontends (an address, a protocol and a port): remove some, then edit this Service", MaxFrontends)})
+			}
+			forwards = forwards[:room]
+		}
+		p.replace(demand.Addr, forwards, append(faults, p.linkFaults(demand)...))
+	}
+}
+
+func (p *Plane) replace(addr netip.Addr, forwards []model.Forward, faults []model.Fault) {
+	before := map[model.Frontend]*model.Forward{}
+	for i, f := range p.forwards[addr] {
+		before[f.Frontend] = &p.forwards[addr][i]
+	}
+	for i, f := range forwards {
+		p.change(before[f.Frontend], &forwards[i])
+		delete(before, f.Frontend)
+	}
+	for _, gone := range before {
+		p.change(gone, nil)
+	}
+	p.frontends += len(forwards) - len(p.forwards[addr])
+	setOrDelete(p.forwards, addr, forwards)
+	setOrDelete(p.faults, addr, faults)
+	delete(p.backlog, addr)
+}
+
+func (p *Plane) change(before, after *model.Forward) {
+	p.translator.Change(before, after)
+	if p.steerer != nil {
+		p.steerer.Change(before, after)
+	}
+}
+
+func setOrDelete[V any](m map[netip.Addr][]V, addr netip.Addr, values []V) {
+	if len(values) == 0 {
+		delete(m, addr)
+	} else {
+		m[addr] = values
+	}
+}
+
+// replanFor adds to the backlog the addresses whose plan depends on what changed.
+func (p *Plane) replanFor(view *node.View, before, after plan.Site) {
+	changed := after.ChangedSince(before)
+	all := changed.Has(p.self) || p.reattach
+	if len(changed) == 0 && !all {
+		return
+	}
+	for addr, demand := range view.Demands {
+		if all || slices.ContainsFunc(demand.Services, func(s *model.Service) bool { return hasEndpointOn(view.Cluster, s.Key, changed) }) {
+			p.backlog.Add(addr)
+		}
+	}
+}
+
+func hasEndpointOn(cluster *model.Cluster, service model.Key, nodes model.Set[string]) bool {
+	for endpoint := range cluster.Endpoints(service) {
+		if nodes.Has(endpoint.Node) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,128 @@
+//go:build linux
+
+package nft
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// sweepAffinities makes the table forget the clients of targets that have gone.
+func (t *table) sweepAffinities(conn *nftables.Conn, remaining survivors) error {
+	byKey := map[string]model.Set[netip.AddrPort]{}
+	for frontend, targets := range remaining {
+		if model.FamilyOf(frontend.Addr) == t.ipFamily {
+			byKey[frontendBytes(frontend)] = targets
+		}
+	}
+	if len(byKey) == 0 || t.state != intact {
+		return nil
+	}
+	clients, err := t.readElements(conn, setAffinity)
+	if err != nil {
+		return err
+	}
+	var stale []nftables.SetElement
+	for key, target := range clients {
+		if targets, ok := byKey[key[:len(key)-int(t.addr.Bytes)]]; ok && !targets.Has(parseTarget([]byte(target))) {
+			stale = append(stale, nftables.SetElement{Key: []byte(key), Val: []byte(target), Timeout: time.Second})
+		}
+	}
+	// Deleting an element that has just expired would fail the whole transaction.
+	set := t.sets[setAffinity]
+	if err := errors.Join(inChunks(conn.SetAddElements, set, stale), inChunks(conn.SetDeleteElements, set, stale), conn.Flush()); err != nil {
+		return fmt.Errorf("forgetting affinities: %w", err)
+	}
+	return nil
+}
+
+// evictor deletes the conntrack entries of UDP flows whose backend has gone:
+// a steady flow would otherwise never leave it. That reads the whole conntrack
+// table, so it is done aside, and for many changes at once.
+type evictor struct {
+	log  *slog.Logger
+	wake chan struct{}
+
+	mu      sync.Mutex
+	pending survivors
+}
+
+func newEvictor(log *slog.Logger) *evictor {
+	return &evictor{log: log, wake: make(chan struct{}, 1), pending: survivors{}}
+}
+
+func (e *evictor) add(remaining survivors) {
+	if len(remaining) == 0 {
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	maps.Copy(e.pending, remaining)
+	select {
+	case e.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (e *evictor) run(ctx context.Context) {
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-e.wake:
+		case <-retry:
+		}
+		e.mu.Lock()
+		work := e.pending
+		e.pending = survivors{}
+		e.mu.Unlock()
+
+		if err := work.evict(); err != nil {
+			e.log.Warn("Cannot end the UDP flows of removed backends; will try again", "error", err)
+			e.mu.Lock()
+			maps.Copy(work, e.pending)
+			e.pending = work
+			e.mu.Unlock()
+			retry = time.After(time.Second)
+		}
+	}
+}
+
+func (s survivors) evict() error {
+	families := model.Set[netlink.InetFamily]{}
+	for frontend := range s {
+		if frontend.Addr.Is4() {
+			families.Add(unix.AF_INET)
+		} else {
+			families.Add(unix.AF_INET6)
+		}
+	}
+	for family := range families {
+		// A flow may end by itself between being listed and being deleted.
+		if _, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, s); err != nil && !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+	}
+	return nil
+}
+
+// MatchConntrackFlow reports whether a flow leads to a target that has gone.
+func (s survivors) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	addr, _ := netip.AddrFromSlice(flow.Forward.DstIP)
+	target, _ := netip.AddrFromSlice(flow.Reverse.SrcIP)
+	targets, ok := s[model.Frontend{Addr: addr.Unmap(), Protocol: model.Protocol(flow.Forward.Protocol), Port: flow.Forward.DstPort}]
+	return ok && !targets.Has(netip.AddrPortFrom(target.Unmap(), flow.Reverse.SrcPort))
+}

@@ -1,0 +1,115 @@
+// Package plan turns the cluster's objects into what one node must do: which
+// addresses are in demand, and how each of their frontends is forwarded. It does
+// no I/O.
+package plan
+
+import (
+	"net/netip"
+	"slices"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// Index finds the Services that hold each address.
+type Index struct {
+	addrs map[model.Key][]netip.Addr
+	users map[netip.Addr][]model.Key
+}
+
+// NewIndex returns an empty Index.
+func NewIndex() *Index {
+	return &Index{addrs: map[model.Key][]netip.Addr{}, users: map[netip.Addr][]model.Key{}}
+}
+
+// Update reads some Services again, and returns every address that they held or hold.
+func (x *Index) Update(cluster *model.Cluster, services model.Set[model.Key]) model.Set[netip.Addr] {
+	touched := model.Set[netip.Addr]{}
+	for key := range services {
+		for _, addr := range x.addrs[key] {
+			touched.Add(addr)
+			if x.users[addr] = slices.DeleteFunc(x.users[addr], func(k model.Key) bool { return k == key }); len(x.users[addr]) == 0 {
+				delete(x.users, addr)
+			}
+		}
+		delete(x.addrs, key)
+
+		service := cluster.Services[key]
+		if service == nil || service.Provider != model.ProviderPool {
+			continue
+		}
+		for _, addr := range service.Addrs() {
+			if !slices.Contains(x.users[addr], key) {
+				touched.Add(addr)
+				x.users[addr] = append(x.users[addr], key)
+				x.addrs[key] = append(x.addrs[key], addr)
+			}
+		}
+	}
+	return touched
+}
+
+// Demand returns what the Services ask of an address. There is none for an
+// address that nobody holds, or that lies in no pool.
+func (x *Index) Demand(cluster *model.Cluster, addr netip.Addr) (model.Demand, bool) {
+	demand := model.Demand{Addr: addr, Pool: cluster.PoolOf(addr)}
+	if demand.Pool == nil || len(x.users[addr]) == 0 {
+		return model.Demand{}, false
+	}
+	for _, key := range x.users[addr] {
+		demand.Services = append(demand.Services, cluster.Services[key])
+	}
+	slices.SortFunc(demand.Services, (*model.Service).CompareAge)
+	demand.Stateful = demand.Pool.Forwarding != model.DSR
+	demand.Nodes = attractors(cluster, demand)
+	return demand, true
+}
+
+// attractors returns the nodes that have backends for every Service on the
+// address whose policy is Local, or nil if any node will do.
+func attractors(cluster *model.Cluster, demand model.Demand) model.Set[string] {
+	forwards := demand.Pool.Forwarding != model.KubeProxy
+	var common model.Set[string]
+	for _, service := range demand.Services {
+		if service.ExternalPolicy != model.PolicyLocal {
+			continue
+		}
+		nodes, serving := backendNodes(cluster, service.Key, model.FamilyOf(demand.Addr))
+		// Backends on no node that could announce are reached by NAT from any. And
+		// with no backend, a refusal serves a neighbour better than silence.
+		if len(nodes) == 0 && forwards && (serving || !demand.Pool.BGP) {
+			continue
+		}
+		if common == nil {
+			common = nodes
+		}
+		for name := range common {
+			if !nodes.Has(name) {
+				delete(common, name)
+			}
+		}
+	}
+	if len(common) == 0 && forwards && !demand.Pool.BGP {
+		return nil
+	}
+	return common
+}
+
+// backendNodes returns the Linux nodes whose backends take new flows, and
+// whether any backend does.
+func backendNodes(cluster *model.Cluster, service model.Key, family model.Family) (nodes model.Set[string], serving bool) {
+	nodes, best := model.Set[string]{}, model.Draining
+	for endpoint := range cluster.Endpoints(service) {
+		if model.FamilyOf(endpoint.Addr) != family || endpoint.State < best {
+			continue
+		}
+		if endpoint.State > best {
+			clear(nodes)
+			best = endpoint.State
+		}
+		serving = true
+		if node := cluster.Nodes[endpoint.Node]; node != nil && !node.Windows {
+			nodes.Add(node.Name)
+		}
+	}
+	return nodes, serving
+}
