@@ -53,6 +53,17 @@ agent:
   httpPort: 9473
   livenessPort: 9471
   overlayPort: 9472
+  # How agents watch each other: see docs/failover.md.
+  liveness:
+    # Time between probes, and the silence after which a node is dead.
+    interval: 50ms
+    timeout: 200ms
+    # Time that a stopped agent has to return before its node counts as dead.
+    grace: 10s
+    # Time that a failed node must be back before it gets addresses again.
+    settle: 10s
+    # Time after which a stopped agent counts as removed.
+    forget: 10m
   # Directories on every node. A BPF file system must be mounted on the second.
   stateDir: /var/lib/fairlead
   bpfDir: /sys/fs/bpf

@@ -25,6 +25,9 @@ spec:
             - --key-dir=/etc/fairlead/keys
             - --http-address=:{{ $values.httpPort }}
             - --liveness-port={{ $values.livenessPort }}
+            {{- range $timer, $duration := $values.liveness }}
+            - --liveness-{{ $timer }}={{ $duration }}
+            {{- end }}
             - --overlay-port={{ $values.overlayPort }}
             - --dispatch={{ $values.dispatch }}
             {{- with $values.uplinks }}

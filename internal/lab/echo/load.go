@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 )
@@ -30,6 +31,8 @@ type Result struct {
 	Answered, Failed int
 	// Gap is the longest time without an answer.
 	Gap time.Duration
+	// FailedFor is the time over which the requests that failed were sent.
+	FailedFor time.Duration
 	// FirstError is nil if none failed.
 	FirstError error
 	// Backends counts each backend's answers.
@@ -52,6 +55,8 @@ type Run struct {
 	mu         sync.Mutex
 	result     Result
 	lastAnswer time.Time
+	// firstFailed is when the first request that failed was sent.
+	firstFailed time.Time
 }
 
 // Start sends requests until Stop is called or ctx ends.
@@ -64,7 +69,9 @@ func (l Load) Start(ctx context.Context) *Run {
 			r.requests.Go(func() {
 				ctx, cancel := context.WithTimeout(ctx, l.Timeout)
 				defer cancel()
-				r.record(Get(ctx, l.From, l.Network, l.To))
+				sent := time.Now()
+				answer, err := Get(ctx, l.From, l.Network, l.To)
+				r.record(sent, answer, err)
 			})
 			return true
 		})
@@ -72,11 +79,14 @@ func (l Load) Start(ctx context.Context) *Run {
 	return r
 }
 
-func (r *Run) record(answer Answer, err error) {
+func (r *Run) record(sent time.Time, answer Answer, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err != nil {
-		r.result.Failed++
+		if r.result.Failed++; r.result.Failed == 1 {
+			r.firstFailed = sent
+		}
+		r.result.FailedFor = max(r.result.FailedFor, sent.Sub(r.firstFailed))
 		r.result.FirstError = cmp.Or(r.result.FirstError, fmt.Errorf("at %s: %w", time.Now().Format("15:04:05.000"), err))
 		return
 	}
@@ -114,14 +124,19 @@ type Held struct {
 }
 
 // Hold returns once count connections have each had an answer. They stay open until Stop is called or ctx ends.
-func Hold(ctx context.Context, from Dialer, to netip.AddrPort, count int) (*Held, error) {
+// Those that reach one of the doomed backends are closed at once.
+func Hold(ctx context.Context, from Dialer, to netip.AddrPort, count int, doomed ...string) (*Held, error) {
 	holding, stop := context.WithTimeout(ctx, loadLimit)
 	h := &Held{stop: stop, errs: make([]error, count)}
 	for i := range count {
 		conn, err := Dial(ctx, from, "tcp", to)
 		if err == nil {
-			if _, err = conn.Ask(ctx); err != nil {
+			var answer Answer
+			if answer, err = conn.Ask(ctx); err != nil {
 				_ = conn.Close()
+			} else if slices.Contains(doomed, answer.Backend) {
+				_ = conn.Close()
+				continue
 			}
 		}
 		if err != nil {
