@@ -31,6 +31,11 @@ type Report struct {
 	// +listType=atomic
 	// +optional
 	BGPSessions []BGPSession `json:"bgpSessions,omitempty"`
+	// Leases lists the DHCP clients that run on the node.
+	//
+	// +listType=atomic
+	// +optional
+	Leases []Lease `json:"leases,omitempty"`
 }
 
 // Fault is a problem that a node met. With no service and no address it

@@ -71,7 +71,7 @@ func BGPPeer(name string, spec *v1.BGPPeerSpec) (*model.BGPPeer, error) {
 	case err != nil:
 		return nil, err
 	case (len(peer.Addrs) == 0) == (peer.Interface == ""):
-		return nil, errors.New("set either spec.addresses or spec.interface")
+		return nil, errors.New("spec.addresses or spec.interface must be set, and not both")
 	case peer.Interface != "" && (peer.Multihop || len(peer.Sources) > 0):
 		return nil, errors.New("spec.interface takes neither spec.sourceAddresses nor spec.multihop")
 	case peer.KeepaliveTime >= peer.HoldTime:

@@ -18,6 +18,9 @@ func Report(object *v1.NodeReport) *model.Report {
 	for _, session := range object.Report.BGPSessions {
 		report.BGPSessions = append(report.BGPSessions, sessionFromAPI(session))
 	}
+	for _, lease := range object.Report.Leases {
+		report.Leases = append(report.Leases, leaseFromAPI(lease))
+	}
 	return report
 }
 
@@ -29,6 +32,9 @@ func ReportToAPI(report model.Report) v1.Report {
 	}
 	for _, session := range report.BGPSessions {
 		out.BGPSessions = append(out.BGPSessions, sessionToAPI(session))
+	}
+	for _, lease := range report.Leases {
+		out.Leases = append(out.Leases, leaseToAPI(lease))
 	}
 	return out
 }

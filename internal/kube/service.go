@@ -64,6 +64,7 @@ func (o Options) Service(object *corev1.Service) *model.Service {
 	}
 	if service.Provider != model.ProviderNone {
 		r.readDHCP()
+		r.readDHCPClient()
 	}
 	return service
 }

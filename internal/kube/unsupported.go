@@ -3,7 +3,6 @@ package kube
 // unsupported lists the annotations of other load balancers that Fairlead
 // knows and does not honour, each with what to do instead.
 var unsupported = []struct{ key, instead string }{
-	{"kube-vip.io/serviceInterface", "set spec.interfaces on the AddressPool"},
 	{"kube-vip.io/serviceVLAN", "create the VLAN link on the nodes, and Fairlead finds it"},
 	{"kube-vip.io/macvlanName", "Fairlead makes no link for a Service"},
 	{"kube-vip.io/rp_filter", "Fairlead makes no link for a Service"},

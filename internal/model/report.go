@@ -6,6 +6,8 @@ import "net/netip"
 type Report struct {
 	Faults      []Fault
 	BGPSessions []BGPSession
+	// Leases changes once for each renewal, even at rest.
+	Leases []Lease
 }
 
 // Fault is a Problem that a node met. With no Service and no Addr it concerns

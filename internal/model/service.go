@@ -95,6 +95,7 @@ type Service struct {
 	Ingress []Ingress
 
 	Request Request
+	DHCP    DHCPClient
 	Sharing Sharing
 	// WantedMode is the mode that a label asks for, if one does.
 	WantedMode IPMode

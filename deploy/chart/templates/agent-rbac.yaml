@@ -27,4 +27,18 @@ rules:
     verbs: [get, create, update]
 ---
 {{ include "fairlead.binding" (append $component "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fairlead-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "fairlead.labels" $component | nindent 4 }}
+rules:
+  # The passwords of BGP sessions.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+---
+{{ include "fairlead.binding" (append $component "Role") }}
 {{- end }}

@@ -26,6 +26,7 @@ type state struct {
 	// Pools are converted all together, so their specs are kept.
 	pools   table[v1.AddressPool]
 	records table[v1.PoolRecord]
+	bgp     bgpState
 
 	// slicesOf indexes the slices as they were at the last take.
 	slicesOf   map[model.Key][]model.Key
@@ -38,14 +39,14 @@ func newState(config Config) *state {
 
 func (s *state) feeds() []*feed {
 	core, discovery, fairlead := corev1.SchemeGroupVersion, discoveryv1.SchemeGroupVersion, v1.GroupVersion
-	return []*feed{
+	return append(s.bgp.feeds(s.config.Namespace),
 		follow(core.WithResource("services"), &s.services, s.convertService),
-		follow(discovery.WithResource("endpointslices"), &s.slices, kube.Slice).labelled("!" + corev1.IsHeadlessService),
+		follow(discovery.WithResource("endpointslices"), &s.slices, kube.Slice).labelled("!"+corev1.IsHeadlessService),
 		follow(core.WithResource("nodes"), &s.nodes, kube.Node),
 		follow(core.WithResource("namespaces"), &s.namespaces, s.config.Kube.Namespace),
 		follow(fairlead.WithResource("addresspools"), &s.pools, trimPool),
 		follow(fairlead.WithResource("poolrecords"), &s.records, trimRecord),
-	}
+	)
 }
 
 func (s *state) convertService(object *corev1.Service) *model.Service {
@@ -77,6 +78,7 @@ func (s *state) take() model.Objects {
 		Pools:      s.takePools(),
 	}
 	change.Services = s.services.take()
+	change.BGPPeers, change.Passwords = s.bgp.take()
 	return change
 }
 

@@ -48,6 +48,7 @@ func (n notice) unplaced() notice {
 type assembly struct {
 	model.Objects
 	pools    []*v1.AddressPool
+	peers    []*v1.BGPPeer
 	services []*model.Service
 
 	defined map[id]*object
@@ -73,6 +74,7 @@ func assemble(objects []*object, options source.Options) (model.Objects, []notic
 		o.add(a)
 	}
 
+	a.BGPPeers = kube.BGPPeers(a.peers)
 	var refused map[string]model.Problem
 	a.Pools, refused = kube.Pools(a.pools, nil)
 	for name, problem := range refused {
@@ -119,10 +121,12 @@ func (a *assembly) grant(service *model.Service) *model.Service {
 	for _, fault := range service.Faults {
 		a.note(subject, questioned, fault.Problem)
 	}
-	if service.Provider != model.ProviderPool || len(service.Request.DHCP) > 0 {
+	if service.Provider != model.ProviderPool {
 		return service
 	}
-	if len(service.Ingress) == 0 {
+	if len(service.Request.DHCP) > 0 {
+		a.note(subject, notServed, model.Problemf(ReasonNoAddress, "DHCP needs the controller; name the addresses in the annotation %s", kube.AnnotationAddresses))
+	} else if len(service.Ingress) == 0 {
 		a.note(subject, notServed, model.Problemf(ReasonNoAddress, "nothing assigns addresses without a cluster; name them in the annotation %s", kube.AnnotationAddresses))
 	}
 	var granted []model.Ingress

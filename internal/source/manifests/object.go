@@ -48,9 +48,11 @@ type kind struct {
 
 var kinds = map[string]kind{
 	"AddressPool":   {v1.GroupVersion, false, decoded(readPool)},
+	"BGPPeer":       {v1.GroupVersion, false, decoded(readBGPPeer)},
 	"EndpointSlice": {discoveryv1.SchemeGroupVersion, true, decoded(readSlice)},
 	"Namespace":     {corev1.SchemeGroupVersion, false, decoded(readNamespace)},
 	"Node":          {corev1.SchemeGroupVersion, false, decoded(readNode)},
+	"Secret":        {corev1.SchemeGroupVersion, true, decoded(readSecret)},
 	"Service":       {corev1.SchemeGroupVersion, true, decoded(readService)},
 }
 

@@ -1,0 +1,151 @@
+package dhcp
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// The reasons that a client reports.
+const (
+	ReasonWaiting    model.Reason = "DHCPWaiting"
+	ReasonRefused    model.Reason = "DHCPRefused"
+	ReasonExpired    model.Reason = "DHCPLeaseExpired"
+	ReasonNotRenewed model.Reason = "DHCPNotRenewed"
+	ReasonConflict   model.Reason = "DHCPAddressConflict"
+	ReasonNoLink     model.Reason = "DHCPLinkUnusable"
+	ReasonMACInUse   model.Reason = "DHCPMACInUse"
+)
+
+const (
+	// retryPause follows a refusal or a declined address, as RFC 2131 asks.
+	retryPause = 10 * time.Second
+	// takeoverGrace is the least time that servers get to confirm a lease that was
+	// taken over, whatever the record says of its end.
+	takeoverGrace = 10 * time.Second
+)
+
+// errUnwanted, as the cause of a client's end, has it release its lease.
+var errUnwanted = errors.New("the address is no longer wanted")
+
+// client keeps one lease. Its states are the same for both protocols:
+//
+//	acquire → bound → (T1) renew → (T2) rebind → (expiry) acquire
+//
+// A renewal or a rebinding leads back to bound, and a refusal to acquire.
+type client struct {
+	protocol protocol
+	family   model.Family
+	log      *slog.Logger
+	// publish tells of the lease, which has no address if the client has none.
+	publish func(grant, model.Problem)
+	// conflict says why an address cannot be used, or returns nothing.
+	conflict func(netip.Addr) string
+}
+
+// run keeps a lease until ctx ends. It starts from one that another node or an
+// earlier agent held, if addr is valid.
+func (c *client) run(ctx context.Context, addr netip.Addr, expires time.Time) {
+	var held grant
+	problem := model.Problemf(ReasonWaiting, "waiting for a DHCP server to offer an %s address", c.family)
+	if now := time.Now(); addr.IsValid() {
+		held = grant{addr: addr, renew: now, rebind: now.Add(takeoverGrace), expires: expires}
+		if expires.Before(held.rebind) {
+			held.expires = held.rebind
+		}
+	}
+	for ctx.Err() == nil {
+		if held.addr.IsValid() {
+			addr = held.addr
+			held, problem = c.keep(ctx, held)
+		} else {
+			held, problem = c.acquire(ctx, addr, problem)
+		}
+		if problem.Reason == ReasonRefused || problem.Reason == ReasonConflict {
+			addr = netip.Addr{}
+		}
+	}
+	if held.server != nil && errors.Is(context.Cause(ctx), errUnwanted) {
+		c.log.Info("Releasing a DHCP lease", "address", held.addr)
+		c.noteLoss(c.protocol.release(held))
+	}
+}
+
+// acquire publishes why there is no lease, and makes one try for a new one.
+func (c *client) acquire(ctx context.Context, hint netip.Addr, why model.Problem) (grant, model.Problem) {
+	c.publish(grant{}, why)
+	g, err := c.protocol.acquire(ctx, hint)
+	var refused refusal
+	switch {
+	case err == nil:
+		if g, why = c.accept(g); g.addr.IsValid() {
+			return g, why
+		}
+	case errors.As(err, &refused):
+		why = model.Problemf(ReasonRefused, "the DHCP server refused an %s address: %v; check its range and reservations", c.family, refused)
+	default:
+		return grant{}, why
+	}
+	c.publish(grant{}, why)
+	sleep(ctx, time.Now().Add(retryPause))
+	return grant{}, why
+}
+
+// keep takes a lease through one term. It returns the lease that follows, or why
+// there is none. If ctx ends, it returns the lease as it is.
+func (c *client) keep(ctx context.Context, held grant) (grant, model.Problem) {
+	sleep(ctx, held.renew)
+	g, err := c.extend(ctx, held.addr, held.server, held.rebind)
+	if errors.Is(err, context.DeadlineExceeded) && time.Now().Before(held.expires) {
+		c.publish(held, model.Problemf(ReasonNotRenewed, "no DHCP server has renewed %s, which will be withdrawn when its lease ends; check the server", held.addr))
+		g, err = c.extend(ctx, held.addr, nil, held.expires)
+	}
+	var refused refusal
+	switch {
+	case err == nil:
+		return c.accept(g)
+	case ctx.Err() != nil:
+		return held, model.Problem{}
+	case errors.As(err, &refused):
+		return grant{}, model.Problemf(ReasonRefused, "the DHCP server took %s back: %v; waiting for another address", held.addr, refused)
+	}
+	return grant{}, model.Problemf(ReasonExpired, "the lease of %s expired; waiting for a DHCP server", held.addr)
+}
+
+// extend asks for more time until a server answers or the deadline passes.
+func (c *client) extend(ctx context.Context, addr netip.Addr, from *server, deadline time.Time) (grant, error) {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	for {
+		if g, err := c.protocol.extend(ctx, addr, from); ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
+			return g, err
+		}
+	}
+}
+
+// accept publishes a grant, or declines it if the cluster has its address in use.
+func (c *client) accept(g grant) (grant, model.Problem) {
+	if why := c.conflict(g.addr); why != "" {
+		c.noteLoss(c.protocol.decline(g))
+		return grant{}, model.Problemf(ReasonConflict, "the DHCP server offered %s, which %s; take it out of the server's range", g.addr, why)
+	}
+	c.publish(g, model.Problem{})
+	return g, model.Problem{}
+}
+
+func (c *client) noteLoss(err error) {
+	if err != nil {
+		c.log.Warn("Cannot reach the DHCP server", "error", err)
+	}
+}
+
+func sleep(ctx context.Context, until time.Time) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Until(until)):
+	}
+}

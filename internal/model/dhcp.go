@@ -1,0 +1,86 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// DHCPClient is how a Service appears to DHCP servers. It does not depend on
+// which node runs the client.
+type DHCPClient struct {
+	MAC      MAC
+	Hostname string
+	// Interface names the link to ask on. If empty, each node picks one.
+	Interface string
+	// Leases is the controller's record: the latest news of each family.
+	Leases []Lease
+}
+
+// Lease is a DHCP client's news of one family of one Service.
+type Lease struct {
+	Service Key
+	MAC     MAC
+	Family  Family
+	// Addr is invalid while the client has no address.
+	Addr    netip.Addr
+	Expires time.Time
+	// Problem says why there is no address, or why the one there is at risk.
+	Problem Problem
+	// Updated orders news from different nodes. A client always dates its own
+	// after the record, whatever its clock says.
+	Updated time.Time
+}
+
+// Recorded returns the record of a family's lease, or the zero Lease.
+func (c *DHCPClient) Recorded(family Family) Lease {
+	if i := slices.IndexFunc(c.Leases, func(l Lease) bool { return l.Family == family }); i >= 0 {
+		return c.Leases[i]
+	}
+	return Lease{}
+}
+
+// Leases reports whether the Service gets a family's address by DHCP.
+func (s *Service) Leases(family Family) bool {
+	return s.Provider == ProviderPool && slices.Contains(s.Request.DHCP, family) && slices.Contains(s.Families, family)
+}
+
+// Leased returns the address in the Service's status that stands for a family's
+// lease. It is invalid if there is none.
+func (s *Service) Leased(family Family) netip.Addr {
+	for _, ingress := range s.Ingress {
+		if s.Leases(family) && FamilyOf(ingress.Addr) == family && !slices.Contains(s.Request.Addrs, ingress.Addr) {
+			return ingress.Addr
+		}
+	}
+	return netip.Addr{}
+}
+
+// MayLease reports whether the Service's namespace is allowed to use DHCP.
+func (c *Cluster) MayLease(service *Service) bool {
+	namespace := c.Namespaces[service.Key.Namespace]
+	return namespace != nil && namespace.Privileged
+}
+
+// Reserved says why no lease may have addr: it lies in a pool, or is a node's.
+// It returns nothing for an address that is free of both.
+func Reserved(addr netip.Addr, pools []*Pool, nodes map[string]*Node) string {
+	if !addr.IsGlobalUnicast() {
+		return "is not a unicast address"
+	}
+	for _, pool := range pools {
+		if !pool.Retired && pool.Contains(addr) {
+			return "lies in pool " + pool.Name
+		}
+	}
+	holder := ""
+	for name, node := range nodes {
+		if (slices.Contains(node.Internal, addr) || slices.Contains(node.External, addr)) && name > holder {
+			holder = name
+		}
+	}
+	if holder != "" {
+		return "belongs to node " + holder
+	}
+	return ""
+}
