@@ -999,6 +999,54 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              leases:
+                description: Leases lists the DHCP clients that run on the node.
+                items:
+                  description: Lease is a DHCP client's news of one family of one
+                    Service.
+                  properties:
+                    address:
+                      description: Address is absent while the client has none.
+                      type: string
+                    expires:
+                      description: Expires is when the address is lost unless the
+                        lease is renewed.
+                      format: date-time
+                      type: string
+                    family:
+                      description: Family is the family of the address.
+                      enum:
+                      - IPv4
+                      - IPv6
+                      type: string
+                    mac:
+                      description: MAC is the hardware address by which the server
+                        knows the client.
+                      type: string
+                    message:
+                      description: Message gives the cause and the cure.
+                      type: string
+                    reason:
+                      description: Reason is why there is no address, or why the one
+                        there is at risk.
+                      maxLength: 128
+                      pattern: ^[A-Za-z][A-Za-z0-9]*$
+                      type: string
+                    service:
+                      description: Service is the Service concerned, as NAMESPACE/NAME.
+                      type: string
+                    updated:
+                      description: Updated orders the news of different nodes. The
+                        latest counts.
+                      format: date-time
+                      type: string
+                  required:
+                  - family
+                  - mac
+                  - updated
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         type: object
     served: true
@@ -1782,6 +1830,22 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
+  name: fairlead-agent
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  # The passwords of BGP sessions.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
   name: fairlead-controller
   namespace: fairlead-system
   labels:
@@ -1805,6 +1869,20 @@ rules:
     resources: [secrets]
     resourceNames: [fairlead-liveness]
     verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fairlead-agent
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fairlead-agent}
+subjects:
+  - {kind: ServiceAccount, name: fairlead-agent, namespace: fairlead-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"go4.org/netipx"
 )
 
 // DHCPClient is how a Service appears to DHCP servers. It does not depend on
@@ -60,6 +62,20 @@ func (s *Service) Leased(family Family) netip.Addr {
 func (c *Cluster) MayLease(service *Service) bool {
 	namespace := c.Namespaces[service.Key.Namespace]
 	return namespace != nil && namespace.Privileged
+}
+
+// TermsOf returns the terms on which a Service's address is served, or nil. They
+// are those of its pool. A leased address has a pool to itself, with the default
+// terms and a name that no AddressPool can have.
+func (c *Cluster) TermsOf(service *Service, addr netip.Addr) *Pool {
+	if pool := c.PoolOf(addr); pool != nil || service.Leased(FamilyOf(addr)) != addr || !c.MayLease(service) {
+		return pool
+	}
+	pool := &Pool{Name: "(DHCP)", Ranges: []netipx.IPRange{netipx.IPRangeFrom(addr, addr)}, L2: true, Forwarding: DSR}
+	if service.DHCP.Interface != "" {
+		pool.Interfaces = []string{service.DHCP.Interface}
+	}
+	return pool
 }
 
 // Reserved says why no lease may have addr: it lies in a pool, or is a node's.

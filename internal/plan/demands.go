@@ -49,16 +49,19 @@ func (x *Index) Update(cluster *model.Cluster, services model.Set[model.Key]) mo
 }
 
 // Demand returns what the Services ask of an address. There is none for an
-// address that nobody holds, or that lies in no pool.
+// address that nobody holds, or that has no terms.
 func (x *Index) Demand(cluster *model.Cluster, addr netip.Addr) (model.Demand, bool) {
-	demand := model.Demand{Addr: addr, Pool: cluster.PoolOf(addr)}
-	if demand.Pool == nil || len(x.users[addr]) == 0 {
-		return model.Demand{}, false
-	}
+	demand := model.Demand{Addr: addr}
 	for _, key := range x.users[addr] {
 		demand.Services = append(demand.Services, cluster.Services[key])
 	}
 	slices.SortFunc(demand.Services, (*model.Service).CompareAge)
+	if len(demand.Services) > 0 {
+		demand.Pool = cluster.TermsOf(demand.Services[0], addr)
+	}
+	if demand.Pool == nil {
+		return model.Demand{}, false
+	}
 	demand.Stateful = demand.Pool.Forwarding != model.DSR
 	demand.Nodes = attractors(cluster, demand)
 	return demand, true

@@ -55,6 +55,23 @@ func HintsFor(cluster *model.Cluster, self string, names []string) Hints {
 		hints.Ranges = append(hints.Ranges, pool.Ranges...)
 		hints.Names = append(hints.Names, pool.Interfaces...)
 	}
+	for _, peer := range cluster.BGPPeers {
+		if node := cluster.Nodes[self]; node == nil || !peer.Nodes.Matches(node.Labels) {
+			continue
+		}
+		hints.Addrs = append(hints.Addrs, peer.Addrs...)
+		for _, source := range peer.Sources {
+			hints.Ranges = append(hints.Ranges, netipx.RangeOfPrefix(source))
+		}
+		if peer.Interface != "" {
+			hints.Names = append(hints.Names, peer.Interface)
+		}
+	}
+	for _, service := range cluster.Services {
+		if name := service.DHCP.Interface; name != "" && cluster.MayLease(service) {
+			hints.Names = append(hints.Names, name)
+		}
+	}
 	return hints
 }
 
