@@ -34,7 +34,13 @@ type Error struct {
 	Message string
 }
 
-func (e *Error) Error() string { return e.Position.String() + ": " + e.Message }
+// Error leaves out the position in a stream that has no name.
+func (e *Error) Error() string {
+	if e.File == "" {
+		return e.Message
+	}
+	return e.Position.String() + ": " + e.Message
+}
 
 // Document is one object of a stream.
 type Document struct {
@@ -57,6 +63,21 @@ func (d Document) String() string {
 // or of the nearest field above it that the document has.
 func (d Document) Errorf(field, format string, args ...any) *Error {
 	return &Error{Position{d.File, lineOf(d.root, field)}, d.String() + ": " + fmt.Sprintf(format, args...)}
+}
+
+// Embedded parses text, the value of a field, as a document of its own. The
+// result has the name of d, and lines that are right for a block scalar.
+func (d Document) Embedded(field, text string) (Document, error) {
+	line := lineOf(d.root, field)
+	roots, err := parse(d.File, []byte(strings.Repeat("\n", line)+text))
+	if err != nil {
+		return Document{}, err
+	}
+	if len(roots) != 1 {
+		return Document{}, d.Errorf(field, "%s must hold one document", field)
+	}
+	d.Line, d.root = line, roots[0]
+	return d, nil
 }
 
 // Decode fills object by its JSON tags. As with kubectl, a field that object

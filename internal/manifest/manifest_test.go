@@ -115,6 +115,8 @@ func TestErrorsNameTheLine(t *testing.T) {
 		{first + "kind: Service\n", "f:5: apiVersion is missing"},
 		{first + "metadata: {name: a}\n", "f:5: apiVersion is missing"},
 		{first + "apiVersion: v1\n", "f:5: kind is missing"},
+		{first + "kind: Service\napiVersion: V1\n", `f:6: "V1" is not an apiVersion`},
+		{first + "apiVersion: v1\nkind: service\n", `f:6: "service" is not a kind`},
 		{first + "Error from server\n", "f:5: expected an object with apiVersion and kind"},
 		{first + "# caf\xe9\n", "f:5: not valid UTF-8; save the file as UTF-8"},
 		{first + "\x00\x00", `f:5: control character '\x00'`},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -33,22 +34,21 @@ func ReadAll(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, 
 // Documents that have neither apiVersion nor kind are left out. Any error is an
 // *Error.
 func Parse(file string, data []byte) ([]Document, error) {
-	values, err := ParseValues(file, data)
+	roots, err := parse(file, data)
 	if err != nil {
 		return nil, err
 	}
 	var documents []Document
-	for _, value := range values {
-		if documents, err = unpack(documents, file, value.root, schema.GroupVersionKind{}); err != nil {
+	for _, root := range roots {
+		if documents, err = unpack(documents, file, root, schema.GroupVersionKind{}); err != nil {
 			return nil, err
 		}
 	}
 	return documents, nil
 }
 
-// ParseValues returns every document of a stream, whether or not it is a
-// Kubernetes object. Only their positions are set.
-func ParseValues(file string, data []byte) ([]Document, error) {
+// parse returns the documents that are not empty.
+func parse(file string, data []byte) ([]*yaml.Node, error) {
 	data, err := toUTF8(file, data)
 	if err != nil {
 		return nil, err
@@ -59,13 +59,7 @@ func ParseValues(file string, data []byte) ([]Document, error) {
 			return nil, yamlError(Position{file, 1}, err)
 		}
 	}
-	var documents []Document
-	for _, root := range roots {
-		if root.Tag != "!!null" {
-			documents = append(documents, Document{Position: Position{file, root.Line}, root: root})
-		}
-	}
-	return documents, nil
+	return slices.DeleteFunc(roots, func(root *yaml.Node) bool { return root.Tag == "!!null" }), nil
 }
 
 // toUTF8 drops byte-order marks, also those left by joining files, and decodes
@@ -129,6 +123,12 @@ func retag(node *yaml.Node) {
 	}
 }
 
+// A garbled type is an error, or it would pass for that of an unrelated object.
+var (
+	validAPIVersion = regexp.MustCompile(`^([a-z0-9.-]+/)?[a-z0-9-]+$`)
+	validKind       = regexp.MustCompile(`^[A-Z][A-Za-z0-9]*$`)
+)
+
 // unpack appends the objects in node. The items of a typed List, as the API
 // server returns them, take their type from it.
 func unpack(documents []Document, file string, node *yaml.Node, implied schema.GroupVersionKind) ([]Document, error) {
@@ -149,6 +149,10 @@ func unpack(documents []Document, file string, node *yaml.Node, implied schema.G
 		return nil, &Error{at, "apiVersion is missing"}
 	case kind == "":
 		return nil, &Error{at, "kind is missing"}
+	case !validAPIVersion.MatchString(apiVersion):
+		return nil, &Error{Position{file, lineOf(node, "apiVersion")}, fmt.Sprintf("%+q is not an apiVersion", apiVersion)}
+	case !validKind.MatchString(kind):
+		return nil, &Error{Position{file, lineOf(node, "kind")}, fmt.Sprintf("%+q is not a kind", kind)}
 	case !strings.HasSuffix(kind, "List"):
 		items = nil
 	}

@@ -92,7 +92,7 @@ func TestInvalidObjects(t *testing.T) {
 		{named, "  ports", "  loadBalancerSourceRanges: [10.0.0/8]\n  ports", "f:8: Service web: spec.loadBalancerSourceRanges has"},
 		{named, "  ports", "  loadBalancerSourceRange: []\n  ports", `f:8: Service web: unknown field "spec.loadBalancerSourceRange"`},
 		{named, "LoadBalancer", "Loadbalance", "f:7: Service web: spec.type must be one of"},
-		{named, "kind: Service", "kind: service", `f:2: service web: v1 has no kind "service"`},
+		{named, "kind: Service", "kind: Servcie", `f:2: Servcie web: v1 has no kind "Servcie"`},
 		{named, "name: web", "name: a/b", `f:4: Service a/b: metadata.name cannot be "a/b"`},
 		{named, "  name: web\n", "", "f:3: Service: metadata.name is missing"},
 		{pool, "/v1", "/v2", "f:1: AddressPool lan: apiVersion must be fairlead.dev/v1"},
