@@ -36,6 +36,11 @@ type Report struct {
 	// +listType=atomic
 	// +optional
 	Leases []Lease `json:"leases,omitempty"`
+	// Exposures lists the addresses whose ports the node keeps open on a UPnP gateway.
+	//
+	// +listType=atomic
+	// +optional
+	Exposures []Exposure `json:"exposures,omitempty"`
 }
 
 // Fault is a problem that a node met. With no service and no address it

@@ -17,6 +17,7 @@ func Node(object *corev1.Node) *model.Node {
 	_, excluded := object.Labels[corev1.LabelNodeExcludeBalancers]
 	node := &model.Node{
 		Name:     object.Name,
+		Created:  object.CreationTimestamp.UTC(),
 		Labels:   object.Labels,
 		Windows:  object.Labels[corev1.LabelOSStable] == string(corev1.Windows),
 		Excluded: excluded,

@@ -21,6 +21,7 @@ func Report(object *v1.NodeReport) *model.Report {
 	for _, lease := range object.Report.Leases {
 		report.Leases = append(report.Leases, leaseFromAPI(lease))
 	}
+	report.Exposures = exposuresFromAPI(object.Report.Exposures)
 	return report
 }
 
@@ -36,6 +37,7 @@ func ReportToAPI(report model.Report) v1.Report {
 	for _, lease := range report.Leases {
 		out.Leases = append(out.Leases, leaseToAPI(lease))
 	}
+	out.Exposures = exposuresToAPI(report.Exposures)
 	return out
 }
 

@@ -57,6 +57,8 @@ func (o Options) Service(object *corev1.Service) *model.Service {
 		r.readPool()
 		r.readSharing()
 		r.readIPMode()
+		r.readUPnP()
+		r.readEgress()
 		r.warnOfUnsupported()
 	}
 	if len(service.Families) == 0 {

@@ -12,6 +12,10 @@ var unsupported = []struct{ key, instead string }{
 	{"kube-vip.io/leaseName", "Fairlead holds no Lease for a Service"},
 	{"kube-vip.io/forcePerServiceElection", "each address has its own owner already"},
 	{"kube-vip.io/allow-reconcile-without-endpoints", "an address is assigned with or without endpoints"},
+	{"kube-vip.io/egress-no-internal-traffic", "destinations in the cluster are always exempt from egress"},
+	{"kube-vip.io/egress-detect-api-server", "the API server's cluster IP is always exempt from egress"},
+	{"kube-vip.io/flush-conntrack", "UDP flows move to the egress address by themselves, and connections that are open stay as they are"},
+	{"kube-vip.io/egress-source-ports", "UDP flows move to the egress address by themselves"},
 	{"lbipam.cilium.io/sharing-permit-different-pods", "Services with different pods may always share"},
 }
 

@@ -14,6 +14,7 @@ type Objects struct {
 	Slices     map[Key]*Slice
 	Nodes      map[string]*Node
 	Namespaces map[string]*Namespace
+	Pods       map[Key]*Pod
 	// Pools is nil in a change that leaves the pools alone. Otherwise it is all
 	// of them, and the first to contain an address sets its terms.
 	Pools []*Pool
@@ -30,6 +31,7 @@ func NewObjects() Objects {
 		Slices:     map[Key]*Slice{},
 		Nodes:      map[string]*Node{},
 		Namespaces: map[string]*Namespace{},
+		Pods:       map[Key]*Pod{},
 		Passwords:  map[string]*Password{},
 	}
 }
@@ -64,6 +66,7 @@ func (c *Cluster) Apply(change Objects) Set[Key] {
 	patch(c.Slices, change.Slices)
 	patch(c.Nodes, change.Nodes)
 	patch(c.Namespaces, change.Namespaces)
+	patch(c.Pods, change.Pods)
 	patch(c.Passwords, change.Passwords)
 	if change.BGPPeers != nil {
 		c.BGPPeers = change.BGPPeers

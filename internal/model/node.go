@@ -1,10 +1,14 @@
 package model
 
-import "net/netip"
+import (
+	"net/netip"
+	"time"
+)
 
 // Node is a Kubernetes Node.
 type Node struct {
 	Name      string
+	Created   time.Time
 	Labels    map[string]string
 	Internal  []netip.Addr
 	External  []netip.Addr

@@ -7,7 +7,8 @@ type Report struct {
 	Faults      []Fault
 	BGPSessions []BGPSession
 	// Leases changes once for each renewal, even at rest.
-	Leases []Lease
+	Leases    []Lease
+	Exposures []Exposure
 }
 
 // Fault is a Problem that a node met. With no Service and no Addr it concerns

@@ -97,6 +97,8 @@ type Service struct {
 	Request Request
 	DHCP    DHCPClient
 	Sharing Sharing
+	UPnP    UPnP
+	Egress  Egress
 	// WantedMode is the mode that a label asks for, if one does.
 	WantedMode IPMode
 	// Record is what the controller noted in the status when it last wrote it.

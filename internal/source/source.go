@@ -16,6 +16,7 @@ func Diff(from, to model.Objects) model.Objects {
 		Slices:     diffByName(from.Slices, to.Slices),
 		Nodes:      diffByName(from.Nodes, to.Nodes),
 		Namespaces: diffByName(from.Namespaces, to.Namespaces),
+		Pods:       diffByName(from.Pods, to.Pods),
 		Pools:      diffWhole(from.Pools, to.Pools),
 		BGPPeers:   diffWhole(from.BGPPeers, to.BGPPeers),
 		Passwords:  diffByName(from.Passwords, to.Passwords),

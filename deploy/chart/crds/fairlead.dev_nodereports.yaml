@@ -100,6 +100,30 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              exposures:
+                description: Exposures lists the addresses whose ports the node keeps
+                  open on a UPnP gateway.
+                items:
+                  description: Exposure says that a UPnP gateway passes a Service's
+                    ports on to one of its addresses.
+                  properties:
+                    address:
+                      description: Address is the Service's address.
+                      type: string
+                    outside:
+                      description: Outside is the address that clients beyond the
+                        gateway connect to.
+                      type: string
+                    service:
+                      description: Service is the Service, as NAMESPACE/NAME.
+                      type: string
+                  required:
+                  - address
+                  - outside
+                  - service
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               faults:
                 description: Faults lists the problems that the node has now.
                 items:

@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, nodes, services]
     verbs: [list, watch]
+  # Egress takes its pods from here, as anybody's EndpointSlice could name anybody's pod.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

@@ -129,7 +129,9 @@ func translated(want bool) clause {
 }
 
 // fromSocket tests whether a process sent the packet.
-func fromSocket() clause { return compare(meta(expr.MetaKeySKUID, nftables.TypeUID), expr.CmpOpNeq, host32(^uint32(0))) }
+func fromSocket() clause {
+	return compare(meta(expr.MetaKeySKUID, nftables.TypeUID), expr.CmpOpNeq, host32(^uint32(0)))
+}
 
 func lookup(l expr.Lookup, key []field) clause {
 	loads, _ := load(firstRegister, key...)

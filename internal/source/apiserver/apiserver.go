@@ -25,7 +25,9 @@ type Config struct {
 	Server *rest.Config
 	// Namespace is the one that Fairlead is installed in.
 	Namespace string
-	Log       *slog.Logger
+	// Node is the agent's own, whose pods are followed for egress.
+	Node string
+	Log  *slog.Logger
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
 }

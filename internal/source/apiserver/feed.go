@@ -28,10 +28,10 @@ var backoff = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 
 // feed follows one resource.
 type feed struct {
 	resource schema.GroupVersionResource
-	// namespace and labels narrow the objects, unless they are empty.
-	namespace, labels string
-	example           runtime.Object
-	store             convertingStore
+	// namespace, labels and fields narrow the objects, unless they are empty.
+	namespace, labels, fields string
+	example                   runtime.Object
+	store                     convertingStore
 
 	source *Source
 	wake   func()
@@ -46,6 +46,11 @@ type feed struct {
 
 func (f *feed) labelled(selector string) *feed {
 	f.labels = selector
+	return f
+}
+
+func (f *feed) onNode(name string) *feed {
+	f.fields = "spec.nodeName=" + name
 	return f
 }
 
@@ -66,7 +71,7 @@ func (f *feed) reflector(httpClient *http.Client, wake func()) (*cache.Reflector
 	}
 	f.wake = wake
 	plain := cache.NewFilteredListWatchFromClient(client, f.resource.Resource, f.namespace, func(options *metav1.ListOptions) {
-		options.LabelSelector = f.labels
+		options.LabelSelector, options.FieldSelector = f.labels, f.fields
 	})
 	return cache.NewReflectorWithOptions(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

@@ -23,6 +23,7 @@ type state struct {
 	slices     table[model.Slice]
 	nodes      table[model.Node]
 	namespaces table[model.Namespace]
+	pods       table[model.Pod]
 	// Pools are converted all together, so their specs are kept.
 	pools   table[v1.AddressPool]
 	records table[v1.PoolRecord]
@@ -44,6 +45,7 @@ func (s *state) feeds() []*feed {
 		follow(discovery.WithResource("endpointslices"), &s.slices, kube.Slice).labelled("!"+corev1.IsHeadlessService),
 		follow(core.WithResource("nodes"), &s.nodes, kube.Node),
 		follow(core.WithResource("namespaces"), &s.namespaces, s.config.Kube.Namespace),
+		follow(core.WithResource("pods"), &s.pods, kube.Pod).onNode(s.config.Node),
 		follow(fairlead.WithResource("addresspools"), &s.pools, trimPool),
 		follow(fairlead.WithResource("poolrecords"), &s.records, trimRecord),
 	)
@@ -75,6 +77,7 @@ func (s *state) take() model.Objects {
 		Slices:     s.takeSlices(),
 		Nodes:      byName(s.nodes.take()),
 		Namespaces: byName(s.namespaces.take()),
+		Pods:       s.pods.take(),
 		Pools:      s.takePools(),
 	}
 	change.Services = s.services.take()

@@ -53,6 +53,7 @@ var kinds = map[string]kind{
 	"Namespace":     {corev1.SchemeGroupVersion, false, decoded(readNamespace)},
 	"Node":          {corev1.SchemeGroupVersion, false, decoded(readNode)},
 	"Secret":        {corev1.SchemeGroupVersion, true, decoded(readSecret)},
+	"Pod":           {corev1.SchemeGroupVersion, true, decoded(readPod)},
 	"Service":       {corev1.SchemeGroupVersion, true, decoded(readService)},
 }
 

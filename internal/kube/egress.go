@@ -1,0 +1,110 @@
+package kube
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// The annotations that ask for egress, and narrow it.
+const (
+	AnnotationEgress         = "fairlead.dev/egress"
+	AnnotationEgressNetworks = "fairlead.dev/egress-networks"
+	AnnotationEgressExcept   = "fairlead.dev/egress-except-networks"
+	AnnotationEgressPorts    = "fairlead.dev/egress-ports"
+)
+
+// ReasonEgressNeedsSelector refuses egress to a Service whose endpoints are
+// written by hand, as they could name anybody's pods.
+const ReasonEgressNeedsSelector model.Reason = "EgressNeedsSelector"
+
+// maxEgressItems bounds each list that narrows egress.
+const maxEgressItems = 64
+
+// readEgress leaves egress off if any of its annotations cannot be read.
+func (r *reader) readEgress() {
+	if on, _ := r.enabled(AnnotationEgress, "kube-vip.io/egress", "kube-vip.io/egress-ipv6"); !on || !r.needsPool("egress") {
+		return
+	}
+	if len(r.object.Spec.Selector) == 0 {
+		r.fail(ReasonEgressNeedsSelector, "egress covers the pods that spec.selector picks, and this Service has none; add a selector")
+		return
+	}
+	const networks = "a network such as 192.0.2.0/24"
+	only, onlyOK := readEgressList(r, parseNetwork, networks, AnnotationEgressNetworks, "kube-vip.io/egress-allowed-networks")
+	except, exceptOK := readEgressList(r, parseNetwork, networks, AnnotationEgressExcept, "kube-vip.io/egress-denied-networks")
+	parsePorts := model.ParsePortRange
+	if _, _, ours := r.first(AnnotationEgressPorts); !ours {
+		parsePorts = parseKubeVIPPort
+	}
+	ports, portsOK := readEgressList(r, parsePorts, "a port such as 443/TCP, 5060-5061/UDP or, for kube-vip, tcp:443",
+		AnnotationEgressPorts, "kube-vip.io/egress-destination-ports")
+	if onlyOK && exceptOK && portsOK {
+		r.service.Egress = model.Egress{Selector: r.object.Spec.Selector, Networks: only, Except: except, Ports: ports}
+	}
+}
+
+func readEgressList[T comparable](r *reader, parse func(string) (T, error), example string, keys ...string) (list []T, ok bool) {
+	key, text, _ := r.first(keys...)
+	items := splitList(text)
+	if len(items) > maxEgressItems {
+		r.malformed(key, text, fmt.Sprintf("list at most %d items; egress is off until then", maxEgressItems))
+		return nil, false
+	}
+	for _, item := range items {
+		value, err := parse(item)
+		if err != nil {
+			r.malformed(key, text, quote(item)+" is not "+example+"; egress is off until it is corrected")
+			return nil, false
+		}
+		list = appendNew(list, value)
+	}
+	return list, true
+}
+
+// parseNetwork also takes a single address.
+func parseNetwork(text string) (netip.Prefix, error) {
+	if addr, err := ParseAddr(text); err == nil {
+		return netip.PrefixFrom(addr, addr.BitLen()), nil
+	}
+	return ParsePrefix(text)
+}
+
+// parseKubeVIPPort reads "udp:5060", and a bare port as TCP.
+func parseKubeVIPPort(text string) (model.PortRange, error) {
+	if protocol, port, ok := strings.Cut(text, ":"); ok {
+		return model.ParsePortRange(port + "/" + protocol)
+	}
+	return model.ParsePortRange(text + "/TCP")
+}
+
+// Pod converts a Pod. It returns nil for one that holds no address, as one that has ended no longer does.
+func Pod(object *corev1.Pod) *model.Pod {
+	status := &object.Status
+	texts := []string{status.PodIP}
+	for _, ip := range status.PodIPs {
+		texts = append(texts, ip.IP)
+	}
+	addrs := slices.Compact(validAddrs(texts))
+	if len(addrs) == 0 || status.Phase == corev1.PodSucceeded || status.Phase == corev1.PodFailed {
+		return nil
+	}
+	// A new sandbox starts every container again.
+	restarts := 0
+	for _, container := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
+		restarts += int(container.RestartCount)
+	}
+	return &model.Pod{
+		Key:         KeyOf(object),
+		Labels:      object.Labels,
+		Node:        object.Spec.NodeName,
+		Addrs:       addrs,
+		HostNetwork: object.Spec.HostNetwork,
+		Life:        fmt.Sprint(KeyOf(object), " ", object.UID, " ", restarts),
+	}
+}
