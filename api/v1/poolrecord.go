@@ -17,14 +17,17 @@ type PoolRecord struct {
 
 	// Accepted is the pool's spec, while the pool exists and is accepted.
 	//
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=object
+	// +kubebuilder:pruning:PreserveUnknownFields
 	// +optional
 	Accepted *AddressPoolSpec `json:"accepted,omitempty"`
 
 	// Retired holds earlier specs, newest first, each cut down to the ranges
 	// that Services still use and that no accepted pool covers.
 	//
-	// +kubebuilder:validation:MaxItems=32
-	// +listType=atomic
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:pruning:PreserveUnknownFields
 	// +optional
 	Retired []AddressPoolSpec `json:"retired,omitempty"`
 }

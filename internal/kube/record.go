@@ -28,6 +28,9 @@ func RecordCondition(record model.Record) metav1.Condition {
 	if record.Terms != "" {
 		message += " sharing=" + record.Terms
 	}
+	if record.Unmanaged {
+		message += " addresses=unmanaged"
+	}
 	return metav1.Condition{Type: ConditionManaged, Status: metav1.ConditionTrue, Reason: "Managed", Message: message}
 }
 
@@ -45,6 +48,8 @@ func recordOf(service *corev1.Service) model.Record {
 			record.Pool = value
 		case "sharing":
 			record.Terms = value
+		case "addresses":
+			record.Unmanaged = value == "unmanaged"
 		}
 	}
 	return record

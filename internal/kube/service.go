@@ -27,6 +27,7 @@ func (o Options) Service(object *corev1.Service) *model.Service {
 		UID:                 string(object.UID),
 		Created:             object.CreationTimestamp.UTC(),
 		Labels:              object.Labels,
+		Deleting:            object.DeletionTimestamp != nil,
 		FamilyPolicy:        familyPolicy(spec),
 		Ports:               ports(spec.Ports),
 		ClusterIPs:          validAddrs(spec.ClusterIPs),

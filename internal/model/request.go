@@ -41,6 +41,8 @@ type Record struct {
 	Pool string
 	// Terms is the Service's SharingTerms at the time.
 	Terms string
+	// Unmanaged is set when the addresses were another system's.
+	Unmanaged bool
 }
 
 // SharingTerms is a digest of all that decides whom the Service can share with.

@@ -66,6 +66,8 @@ type Service struct {
 	UID     string
 	Created time.Time
 	Labels  map[string]string
+	// Deleting is set while only finalizers keep the Service.
+	Deleting bool
 
 	// Provider is ProviderNone unless this is a load balancer of Fairlead's.
 	Provider Provider

@@ -5,6 +5,7 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -75,6 +76,10 @@ type Provider interface {
 	Remove(ctx context.Context, service *Service) error
 }
 
+// ErrStale is for an Ensure that was given a version of the Service which has
+// been replaced since. Nothing is reported, and the new version follows.
+var ErrStale = errors.New("the Service has changed")
+
 // Observer is a Provider that depends on more than each Service's own objects.
 type Observer interface {
 	// Observe is told of each change once it is in state, and returns the
@@ -91,15 +96,17 @@ type Service struct {
 	Object *corev1.Service
 	// Annotate sets annotations at once, and removes those with empty values. It
 	// writes nothing if they are already so, and replaces Object if it does write.
+	// The Status is then taken from the next Ensure, which follows at once.
 	Annotate func(ctx context.Context, annotations map[string]string) error
 }
 
 // Status is a provider's report on one load balancer.
 type Status struct {
 	// Ingress becomes the Service's addresses, in this order. See
-	// [model.Service.IPMode] for their modes.
+	// [model.Service.IPMode] for their modes; an unset one stays as it is.
 	Ingress []model.Ingress
-	// Unmanaged leaves the Service's addresses as they are, in place of Ingress.
+	// Unmanaged says that the addresses are another system's. They stay as they
+	// are, but for the modes of those that Ingress lists.
 	Unmanaged bool
 	// Faults make the Service not Ready, except for warnings. One with a Port
 	// also shows on that port of its Addr, or of every address. The controller

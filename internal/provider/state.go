@@ -2,8 +2,8 @@ package provider
 
 import "fairlead.dev/fairlead/internal/model"
 
-// State is the cluster as the controller sees it. The values in it never
-// change, and may be kept; its maps may not.
+// State is the cluster as the controller sees it, but for the pools, which are
+// the pool provider's. The values in it may be kept; its maps may not.
 type State struct {
 	*model.Cluster
 	// Reports holds the agents' reports by node, for nodes that exist.

@@ -1,0 +1,25 @@
+package ipam
+
+import "fairlead.dev/fairlead/internal/model"
+
+// Why a Service does not get what it asks for.
+const (
+	ReasonNoPool             model.Reason = "NoPool"
+	ReasonPoolNotFound       model.Reason = "PoolNotFound"
+	ReasonPoolExhausted      model.Reason = "PoolExhausted"
+	ReasonPoolDoesNotSelect  model.Reason = "PoolDoesNotSelect"
+	ReasonAddressNotInPool   model.Reason = "AddressNotInPool"
+	ReasonAddressInUse       model.Reason = "AddressInUse"
+	ReasonAddressOfNode      model.Reason = "AddressOfNode"
+	ReasonAddressWrongFamily model.Reason = "AddressWrongFamily"
+)
+
+// What is wrong with an address that a Service has, or had.
+const (
+	ReasonAddressOutsidePools model.Reason = "AddressOutsidePools"
+	ReasonPoolRetired         model.Reason = "PoolRetired"
+	ReasonPoolMismatch        model.Reason = "PoolMismatch"
+	ReasonAddressDuplicated   model.Reason = "AddressDuplicated"
+	ReasonExternalIPConflict  model.Reason = "ExternalIPConflict"
+	ReasonSharingEnded        model.Reason = "SharingEnded"
+)

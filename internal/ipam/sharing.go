@@ -1,0 +1,68 @@
+package ipam
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// obstacle says why a Service cannot share an address with its holder. It
+// returns nothing if it can.
+func obstacle(service, holder *model.Service) string {
+	switch {
+	case holder.Provider != model.ProviderPool:
+		return fmt.Sprintf("Service %s has it from another load balancer", holder.Key)
+	case service.Sharing.Key == "" || service.Sharing.Key != holder.Sharing.Key:
+		return fmt.Sprintf("Service %s has it, and the two have no sharing key in common", holder.Key)
+	case !service.Admits(holder.Key.Namespace) || !holder.Admits(service.Key.Namespace):
+		return fmt.Sprintf("Service %s has it, and each must list the other's namespace in fairlead.dev/sharing-namespaces", holder.Key)
+	}
+	for _, port := range service.Ports {
+		if slices.ContainsFunc(holder.Ports, func(p model.Port) bool { return p.Port == port.Port && p.Protocol == port.Protocol }) {
+			return fmt.Sprintf("Service %s has port %d/%s on it", holder.Key, port.Port, port.Protocol)
+		}
+	}
+	return ""
+}
+
+// settle works out which holders of an address must leave it. Those whose terms
+// are as they were when they got it come first, so that an edit can cost only
+// its own Service the address. Then the oldest does.
+func (a *Allocator) settle(addr netip.Addr) {
+	delete(a.evicted, addr)
+	if len(a.holders[addr]) < 2 {
+		return
+	}
+
+	type rival struct {
+		*entry
+		edited int
+	}
+	var rivals []rival
+	for key := range a.holders[addr] {
+		if e := a.services[key]; e.ours() {
+			r := rival{entry: e, edited: 1}
+			if slices.Contains(e.promised, addr) || e.Record.Provider == model.ProviderPool && e.Record.Terms == e.SharingTerms() {
+				r.edited = 0
+			}
+			rivals = append(rivals, r)
+		}
+	}
+	slices.SortFunc(rivals, func(x, y rival) int { return cmp.Or(cmp.Compare(x.edited, y.edited), x.CompareAge(y.Service)) })
+
+	var staying []*model.Service
+	evicted := map[model.Key]string{}
+	for _, r := range rivals {
+		if i := slices.IndexFunc(staying, func(s *model.Service) bool { return obstacle(r.Service, s) != "" }); i >= 0 {
+			evicted[r.Key] = obstacle(r.Service, staying[i])
+		} else {
+			staying = append(staying, r.Service)
+		}
+	}
+	if len(evicted) > 0 {
+		a.evicted[addr] = evicted
+	}
+}

@@ -1,0 +1,106 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	v1 "fairlead.dev/fairlead/api/v1"
+)
+
+const (
+	requestTimeout = 30 * time.Second
+	// statusInterval keeps a burst of Services from rewriting the counts each time.
+	statusInterval   = 250 * time.Millisecond
+	minRetryInterval = 100 * time.Millisecond
+	maxRetryInterval = 10 * time.Second
+)
+
+// signal wakes a loop. Raising it again before the loop wakes adds nothing.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// watch has the loops woken by changes to pools and records.
+func (p *poolProvider) watch(ctx context.Context) error {
+	handler := toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    func(any) { p.recordsDue.raise() },
+		DeleteFunc: func(any) { p.recordsDue.raise() },
+		UpdateFunc: func(old, next any) {
+			before, _ := old.(client.Object)
+			after, _ := next.(client.Object)
+			if before.GetUID() != after.GetUID() || before.GetGeneration() != after.GetGeneration() {
+				p.recordsDue.raise()
+			}
+			p.statusDue.raise()
+		},
+	}
+	for _, kind := range []client.Object{&v1.AddressPool{}, &v1.PoolRecord{}} {
+		informer, err := p.env.Manager.GetCache().GetInformer(ctx, kind)
+		if err == nil {
+			_, err = informer.AddEventHandler(handler)
+		}
+		if err != nil {
+			return fmt.Errorf("watching %T: %w", kind, err)
+		}
+	}
+	return nil
+}
+
+// addLoops has the manager run the loops.
+func (p *poolProvider) addLoops() error {
+	status := func(ctx context.Context) error {
+		if p.prunable() {
+			p.recordsDue.raise()
+		}
+		return p.syncStatus(ctx)
+	}
+	return errors.Join(
+		p.env.Manager.Add(p.loop(p.recordsDue, 0, p.syncRecords)),
+		p.env.Manager.Add(p.loop(p.statusDue, statusInterval, status)),
+	)
+}
+
+// loop makes a pass for each signal, rests after it, and repeats one that fails.
+func (p *poolProvider) loop(due signal, rest time.Duration, pass func(context.Context) error) manager.RunnableFunc {
+	return func(ctx context.Context) error {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-p.observed:
+		}
+		for retry := time.Duration(0); ; {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-due:
+			}
+			if err := pass(ctx); err == nil || ctx.Err() != nil {
+				retry = 0
+			} else {
+				if !apierrors.IsConflict(err) {
+					p.env.Log.Error("cannot update the pools", "error", err)
+				}
+				retry = min(max(2*retry, minRetryInterval), maxRetryInterval)
+				time.AfterFunc(retry, due.raise)
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(rest):
+			}
+		}
+	}
+}
