@@ -37,6 +37,10 @@ rules:
   - apiGroups: [fairlead.dev]
     resources: [addresspools/status, bgppeers/status]
     verbs: [update, patch]
+  # Those of nodes that are gone.
+  - apiGroups: [fairlead.dev]
+    resources: [nodereports]
+    verbs: [delete]
   - apiGroups: [fairlead.dev]
     resources: [poolrecords]
     verbs: [get, list, watch, create, update, delete]

@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"fairlead.dev/fairlead/internal/controller"
+	"fairlead.dev/fairlead/internal/provider"
+	"fairlead.dev/fairlead/internal/provider/external"
+	"fairlead.dev/fairlead/internal/provider/pool"
+)
+
+func init() { register(newControllerCommand) }
+
+// providers returns those that this binary has.
+func (a *app) providers() []provider.Definition {
+	return slices.Concat([]provider.Definition{
+		pool.Definition(),
+		external.Definition(),
+	}, a.extraProviders)
+}
+
+func newControllerCommand(a *app) *cobra.Command {
+	var cluster clusterFlags
+	var elect bool
+	options := controller.Options{Providers: a.providers()}
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Give Services their addresses, and keep their status",
+		Example: `  # Serve only the Services that ask for Fairlead by class
+  fairlead controller --ignore-classless
+
+  # Take over kube-vip's class too
+  fairlead controller --adopt-classes kube-vip.io/kube-vip-class`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if options.LeaseDuration < time.Second {
+				return errors.New("--lease-duration must be at least 1s")
+			}
+			if !elect {
+				options.LeaseDuration = 0
+			}
+			config, err := cluster.config()
+			if err != nil {
+				return err
+			}
+			options.Log, options.Namespace = a.log, cmp.Or(options.Namespace, ownNamespace())
+			return controller.Run(cmd.Context(), config, options)
+		},
+	}
+
+	flags := cmd.Flags()
+	cluster.addTo(flags)
+	options.Kube.AddFlags(flags)
+	flags.StringVar(&options.Namespace, "namespace", "", "namespace that Fairlead is installed in (default: the pod's own, else fairlead-system)")
+	flags.StringVar(&options.HTTPAddress, "http-address", ":9474", "where to serve /healthz, /readyz and /metrics; empty for nowhere")
+	flags.BoolVar(&elect, "leader-elect", true, "wait for the Lease before doing anything; two controllers without it can give one address twice")
+	flags.DurationVar(&options.LeaseDuration, "lease-duration", 15*time.Second, "how long to wait for a leader that has fallen silent")
+	for _, definition := range options.Providers {
+		if definition.AddFlags != nil {
+			definition.AddFlags(flags)
+		}
+	}
+	return cmd
+}

@@ -1,0 +1,137 @@
+// Package controller has the providers make each Service's load balancer, and
+// reports the outcome. It is the only writer of Service status.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	ctrlconfig "sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"fairlead.dev/fairlead/internal/kube"
+	"fairlead.dev/fairlead/internal/provider"
+)
+
+// Name is that of the controller's Lease, and the source of its events.
+const Name = "fairlead-controller"
+
+// Options configure the controller.
+type Options struct {
+	Kube      kube.Options
+	Providers []provider.Definition
+	// Extras add reconcilers of other kinds to the manager.
+	Extras []func(manager.Manager) error
+	// Namespace holds the Lease and the liveness Secret.
+	Namespace string
+	// HTTPAddress serves /healthz, /readyz and /metrics, unless it is empty.
+	HTTPAddress string
+	// LeaseDuration is how long a silent leader is waited for. Zero turns
+	// leader election off.
+	LeaseDuration time.Duration
+	Log           *slog.Logger
+}
+
+// Run runs the controller until ctx ends, or the leadership is lost.
+func Run(ctx context.Context, config *rest.Config, options Options) error {
+	mgr, err := manager.New(config, managerOptions(options))
+	if err != nil {
+		return fmt.Errorf("setting up: %w", err)
+	}
+	clientset, err := kubernetes.NewForConfigAndClient(config, mgr.GetHTTPClient())
+	if err != nil {
+		return fmt.Errorf("setting up: %w", err)
+	}
+
+	// The default would hold back a Service's events for minutes after 25 of them.
+	events := record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{BurstSize: 100, QPS: 0.2}))
+	defer events.Shutdown()
+	events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: clientset.CoreV1().Events("")})
+	recorder := events.NewRecorder(mgr.GetScheme(), corev1.EventSource{Component: Name})
+
+	registry := prometheus.NewRegistry()
+	c := newController(mgr, options, recorder, registry)
+	c.serverVersion = clientset.Discovery()
+	errs := []error{
+		mgr.Add(manager.RunnableFunc(c.lead)),
+		mgr.Add(keepLivenessSecret(clientset.CoreV1().Secrets(options.Namespace), options.Log)),
+		addReportCollector(mgr),
+	}
+	if options.HTTPAddress != "" {
+		errs = append(errs, mgr.Add(c.httpServer(registry)))
+	}
+	for _, add := range options.Extras {
+		errs = append(errs, add(mgr))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("setting up: %w", err)
+	}
+	return mgr.Start(ctx)
+}
+
+func managerOptions(options Options) manager.Options {
+	narrowed := map[client.Object]cache.ByObject{}
+	for _, definition := range options.Providers {
+		if definition.Cache != nil {
+			maps.Copy(narrowed, definition.Cache(options.Namespace))
+		}
+	}
+	return manager.Options{
+		Scheme:     kube.NewScheme(),
+		Logger:     logr.FromSlogHandler(options.Log.Handler()),
+		Metrics:    metricsserver.Options{BindAddress: "0"},
+		Controller: ctrlconfig.Controller{SkipNameValidation: new(true)},
+		Cache:      cache.Options{ByObject: narrowed, DefaultTransform: slim, NewInformer: newFreshInformer},
+
+		LeaderElection:                options.LeaseDuration > 0,
+		LeaderElectionID:              Name,
+		LeaderElectionNamespace:       options.Namespace,
+		LeaderElectionReleaseOnCancel: true,
+		LeaseDuration:                 new(options.LeaseDuration),
+		RenewDeadline:                 new(options.LeaseDuration * 2 / 3),
+		RetryPeriod:                   new(options.LeaseDuration * 2 / 15),
+	}
+}
+
+// slim drops the bulky parts of an object that nothing here reads.
+func slim(in any) (any, error) {
+	if object, ok := in.(metav1.Object); ok {
+		object.SetManagedFields(nil)
+	}
+	if node, ok := in.(*corev1.Node); ok {
+		node.Status.Images = nil
+	}
+	return in, nil
+}
+
+// newFreshInformer makes an informer whose first list is up to date. The usual
+// one accepts a list of any age, which could lack the last leader's grants.
+func newFreshInformer(source toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+	inner := toolscache.ToListerWatcherWithContext(source)
+	return toolscache.NewSharedIndexInformer(&toolscache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			if options.ResourceVersion == "0" {
+				options.ResourceVersion = ""
+			}
+			return inner.ListWithContext(ctx, options)
+		},
+		WatchFuncWithContext: inner.WatchWithContext,
+	}, kind, resync, indexers)
+}

@@ -1,0 +1,143 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"fairlead.dev/fairlead/internal/kube"
+	"fairlead.dev/fairlead/internal/model"
+	"fairlead.dev/fairlead/internal/provider"
+)
+
+// The events that say what changed.
+const (
+	ReasonAddressAssigned model.Reason = "AddressAssigned"
+	ReasonAddressReleased model.Reason = "AddressReleased"
+)
+
+// write makes one write to a Service. Once begun, it is seen through, so that
+// it cannot land after the next leader has read the Services.
+func (c *controller) write(ctx context.Context, do func(context.Context) error) error {
+	select {
+	case c.writes <- struct{}{}:
+		defer func() { <-c.writes }()
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	defer cancel()
+	err := do(ctx)
+	if apierrors.IsNotFound(err) {
+		return provider.ErrStale
+	}
+	return err
+}
+
+// writeStatus replaces the status, if it differs, on condition that the
+// Service is still the version that the pass is about.
+func (p *pass) writeStatus(ctx context.Context, status *corev1.ServiceStatus) error {
+	old := p.service.Object
+	if equality.Semantic.DeepEqual(&old.Status, status) {
+		return nil
+	}
+	next := old.DeepCopy()
+	next.ResourceVersion, next.Status = p.version, *status.DeepCopy()
+	if err := p.write(ctx, func(ctx context.Context) error { return p.client.Status().Update(ctx, next) }); err != nil {
+		if !superseded(err) && ctx.Err() == nil {
+			p.events.Eventf(old, corev1.EventTypeWarning, string(ReasonWriteRefused), "cannot write the status: %s; check the controller's rights, and any admission policy", clip(err.Error()))
+		}
+		return fmt.Errorf("writing the status: %w", err)
+	}
+
+	p.metrics.writes.Inc()
+	p.history.wrote(p.version, next.ResourceVersion)
+	if ingressChanged(&old.Status, status) {
+		p.history.wroteIngress(status.LoadBalancer.Ingress, time.Now())
+	}
+	p.tellOfAddresses(ReasonAddressReleased, "released", without(ips(&old.Status), ips(status)))
+	p.tellOfAddresses(ReasonAddressAssigned, "assigned", without(ips(status), ips(&old.Status)))
+	return nil
+}
+
+func ips(status *corev1.ServiceStatus) (ips []string) {
+	for _, entry := range status.LoadBalancer.Ingress {
+		if entry.IP != "" {
+			ips = append(ips, entry.IP)
+		}
+	}
+	return ips
+}
+
+// tellOfAddresses speaks for the pools. Other providers have events of their own.
+func (p *pass) tellOfAddresses(reason model.Reason, verb string, ips []string) {
+	if len(ips) == 0 || p.service.Provider != model.ProviderPool && p.service.Record.Provider != model.ProviderPool {
+		return
+	}
+	p.log.Info("addresses "+verb, "service", p.service.Key, "addresses", ips)
+	p.events.Event(p.service.Object, corev1.EventTypeNormal, string(reason), verb+" "+strings.Join(ips, ", "))
+}
+
+// tellOfFaults makes an event of each fault that the Ready condition did not
+// show before, so a restart repeats none.
+func (p *pass) tellOfFaults(old *corev1.Service, faults []model.Fault) {
+	var shown string
+	if ready := meta.FindStatusCondition(old.Status.Conditions, kube.ConditionReady); ready != nil {
+		shown = ready.Message
+	}
+	for _, fault := range faults[:min(len(faults), maxFaults)] {
+		if !strings.Contains(shown, fault.Message) {
+			p.events.Event(old, corev1.EventTypeWarning, string(fault.Reason), fault.Message)
+		}
+	}
+}
+
+func (p *pass) setFinalizers(ctx context.Context, finalizers []string) error {
+	err := p.patch(ctx, p.service, p.history, func(next *corev1.Service) { next.Finalizers = finalizers })
+	if err != nil && !superseded(err) {
+		return model.Problemf(ReasonWriteRefused, "cannot change the finalizers: %v; check the controller's rights, and any admission policy", err)
+	}
+	return err
+}
+
+func (c *controller) annotate(ctx context.Context, service *provider.Service, h *history, annotations map[string]string) error {
+	if service.Object == nil {
+		return nil
+	}
+	wanted := map[string]string{}
+	maps.Copy(wanted, service.Object.Annotations)
+	for key, value := range annotations {
+		if wanted[key] = value; value == "" {
+			delete(wanted, key)
+		}
+	}
+	if maps.Equal(wanted, service.Object.Annotations) {
+		return nil
+	}
+	return c.patch(ctx, service, h, func(next *corev1.Service) { next.Annotations = wanted })
+}
+
+// patch edits a Service's metadata, on condition that nobody else has changed
+// the Service, and replaces its Object.
+func (c *controller) patch(ctx context.Context, service *provider.Service, h *history, edit func(*corev1.Service)) error {
+	old, next := service.Object, service.Object.DeepCopy()
+	edit(next)
+	patch := client.MergeFromWithOptions(old, client.MergeFromWithOptimisticLock{})
+	if err := c.write(ctx, func(ctx context.Context) error { return c.client.Patch(ctx, next, patch) }); err != nil {
+		return err
+	}
+	c.metrics.writes.Inc()
+	h.wrote(old.ResourceVersion, next.ResourceVersion)
+	service.Object = next
+	return nil
+}
