@@ -21,6 +21,7 @@ func Node(object *corev1.Node) *model.Node {
 		Labels:   object.Labels,
 		Windows:  object.Labels[corev1.LabelOSStable] == string(corev1.Windows),
 		Excluded: excluded,
+		GCE:      gceInstance(object),
 	}
 	for _, address := range object.Status.Addresses {
 		addr, err := ParseAddr(address.Address)

@@ -90,7 +90,7 @@ func (o Options) claims(service *corev1.Service) bool {
 	case class == nil:
 		return !o.IgnoreClassless
 	default:
-		return *class == Class || slices.ContainsFunc(o.AdoptClasses, func(adopted string) bool { return strings.TrimSpace(adopted) == *class })
+		return *class == Class || *class == ClassGCE || slices.ContainsFunc(o.AdoptClasses, func(adopted string) bool { return strings.TrimSpace(adopted) == *class })
 	}
 }
 
@@ -99,6 +99,9 @@ func (o Options) claims(service *corev1.Service) bool {
 func (o Options) provider(r *reader) model.Provider {
 	key, text, ok := r.first(AnnotationProvider)
 	if !ok || text == "" {
+		if r.asksForGCE() {
+			return r.gceProvider()
+		}
 		return o.Default()
 	}
 	name, ok := parseProvider(text)

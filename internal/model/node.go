@@ -16,6 +16,7 @@ type Node struct {
 	Windows   bool
 	// Excluded nodes announce nothing, but still serve their backends.
 	Excluded bool
+	GCE      GCEInstance
 }
 
 // Namespace is a Kubernetes Namespace.

@@ -101,6 +101,7 @@ type Service struct {
 	Sharing Sharing
 	UPnP    UPnP
 	Egress  Egress
+	GCE     GCEOptions
 	// WantedMode is the mode that a label asks for, if one does.
 	WantedMode IPMode
 	// Record is what the controller noted in the status when it last wrote it.
