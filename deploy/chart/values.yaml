@@ -81,6 +81,30 @@ agent:
   # How many nodes an upgrade takes at once. Each goes on forwarding meanwhile.
   maxUnavailable: 1
 
+# The agent on Windows nodes, in kube-proxy's place. It needs apiServer. See docs/windows.md.
+windows:
+  enabled: false
+  # What `make push-windows` published, in image.repository. Empty means the Linux image's tag with -windows added.
+  imageTag: ""
+  # The pods' HNS network, such as Calico, cbr0 or flannel.4096.
+  networkName: ""
+  # For an Overlay network: the endpoint that holds each node's source VIP, such as Calico_ep.
+  sourceVIPEndpoint: ""
+  enableDSR: false
+  httpPort: 9473
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: 50m, memory: 96Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  podLabels: {}
+  podAnnotations: {}
+  maxUnavailable: 1
+
 # For the Prometheus operator, whose CRDs must be installed.
 podMonitor:
   enabled: false

@@ -93,9 +93,11 @@ func dockerManifest(tag name.Tag, index v1.ImageIndex) ([]byte, error) {
 		return nil, err
 	}
 	blob := func(d v1.Descriptor) string { return path.Join("blobs", d.Digest.Algorithm, d.Digest.Hex) }
-	return json.Marshal(tarball.Manifest{{
-		Config: blob(manifest.Config), RepoTags: []string{runtimeName(tag)}, Layers: []string{blob(manifest.Layers[0])},
-	}})
+	var layers []string
+	for _, layer := range manifest.Layers {
+		layers = append(layers, blob(layer))
+	}
+	return json.Marshal(tarball.Manifest{{Config: blob(manifest.Config), RepoTags: []string{runtimeName(tag)}, Layers: layers}})
 }
 
 // writeTar leaves out times and owners, unlike [tar.Writer.AddFS].

@@ -48,9 +48,10 @@ annotations: {{- toYaml . | nindent 2 }}
 {{- define "fairlead.podSpec" -}}
 {{- $ := index . 0 -}}
 {{- $values := index $.Values (index . 1) -}}
-serviceAccountName: fairlead-{{ index . 1 }}
+{{- $windows := eq (index . 1) "windows" -}}
+serviceAccountName: fairlead-{{ ternary "agent" (index . 1) $windows }}
 enableServiceLinks: false
-nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") $values.nodeSelector | toYaml | nindent 2 }}
+nodeSelector: {{- merge (dict "kubernetes.io/os" (ternary "windows" "linux" $windows)) $values.nodeSelector | toYaml | nindent 2 }}
 {{- with $values.priorityClassName }}
 priorityClassName: {{ quote . }}
 {{- end }}

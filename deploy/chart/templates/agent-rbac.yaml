@@ -1,4 +1,4 @@
-{{- if .Values.agent.enabled }}
+{{- if or .Values.agent.enabled .Values.windows.enabled }}
 {{- $component := list . "agent" }}
 apiVersion: v1
 kind: ServiceAccount

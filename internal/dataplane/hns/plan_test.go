@@ -151,6 +151,23 @@ func TestSourceVIPEndpoint(t *testing.T) {
 	r.wantChanges(r.sync(), "delete local 10.1.0.2")
 }
 
+func TestSourceVIPFromAnEndpoint(t *testing.T) {
+	r := newRig(t, overlay)
+	r.config.SourceVIP, r.config.SourceEndpoint = netip.Addr{}, "calico_ep"
+	r.restart()
+	r.set(service("web", 1), "10.2.0.5")
+	if r.try(false) == nil {
+		t.Error("Sync succeeded with no source VIP")
+	}
+	r.wantFaults(`HNSEndpointMissing: HNS has no IPv4 endpoint named "calico_ep"`)
+
+	r.hns.AddPod(r.network, "Calico_ep", "10.1.0.3")
+	r.sync()
+	r.set(service("web", 1), "10.2.0.6")
+	r.sync()
+	r.wantBalancers("10.96.0.1:80/6 -> 10.2.0.6:8080 from 10.1.0.3")
+}
+
 func TestExternalIPsTakeNothingFromAnotherService(t *testing.T) {
 	r := newRig(t, bridge)
 	r.set(service("thief", 1, func(s *model.Service) { s.ExternalIPs = []netip.Addr{addr("10.96.0.2"), addr("203.0.113.1")} }), "10.2.0.6")
@@ -211,6 +228,7 @@ func TestImpossibleCombinationsAreRefusedAtStart(t *testing.T) {
 
 func TestBadOptions(t *testing.T) {
 	for want, options := range map[string]hns.Options{
+		"not both":             {Network: "n", SourceVIP: addr("10.1.0.2"), SourceEndpoint: "e"},
 		"--network-name":       {},
 		"--source-vip fd00::1": {Network: "n", SourceVIP: addr("fd00::1")},
 		"--source-vip 0.0.0.0": {Network: "n", SourceVIP: addr("0.0.0.0")},

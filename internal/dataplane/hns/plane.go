@@ -144,6 +144,9 @@ func (p *Plane) sync(view *node.View, change node.Change) error {
 	if err := p.readAll(); err != nil {
 		return err
 	}
+	if err := p.findSourceVIP(); err != nil {
+		return err
+	}
 	p.wanted = newWanted()
 	for key, service := range view.Cluster.Services {
 		p.wanted.add(key, planService(&p.site, view.Cluster, service))
@@ -184,6 +187,9 @@ func (p *Plane) syncServices(cluster *model.Cluster, keys model.Set[model.Key]) 
 // settle works out the site.
 func (p *Plane) settle(now platform, name string, self *model.Node) error {
 	at := site{Options: p.config.Options, platform: now, self: name}
+	if at.SourceEndpoint != "" {
+		at.SourceVIP = p.site.SourceVIP // Only a full reading finds it afresh.
+	}
 	if self != nil {
 		at.addrs = slices.Concat(self.Internal, self.External)
 	}

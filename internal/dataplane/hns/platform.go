@@ -17,6 +17,9 @@ type Options struct {
 	// SourceVIP is an address of the node's pod range that is reserved as the
 	// source of balanced traffic. An Overlay network needs one.
 	SourceVIP netip.Addr
+	// SourceEndpoint, in place of SourceVIP, names a local endpoint that has that
+	// address. Unlike the address, the name can be the same on every node.
+	SourceEndpoint string
 	// DSR turns on direct server return for cluster IPs.
 	DSR bool
 	// HealthEndpoint, if set, names the host's endpoint, to which health checks
@@ -33,6 +36,9 @@ func (o Options) Validate() error {
 	}
 	if o.SourceVIP.IsValid() && !(o.SourceVIP.Is4() && o.SourceVIP.IsGlobalUnicast()) {
 		return errors.New("--source-vip " + o.SourceVIP.String() + " is not an IPv4 unicast address: reserve one in the node's pod range")
+	}
+	if o.SourceVIP.IsValid() && o.SourceEndpoint != "" {
+		return errors.New("set --source-vip or --source-vip-endpoint, not both")
 	}
 	return nil
 }
@@ -90,8 +96,8 @@ func (p platform) check(options Options) error {
 		return model.Problemf(ReasonImpossible, "the HNS network %q is of type %q: name an L2Bridge or Overlay network with --network-name", n.name, n.mode)
 	case n.isOverlay() && !p.v2:
 		return model.Problemf(ReasonImpossible, "the Overlay network %q needs the v2 API, which HNS %s lacks here: use L2Bridge, or Windows Server 2019 or later", n.name, p.version)
-	case n.isOverlay() && !options.SourceVIP.IsValid():
-		return model.Problemf(ReasonImpossible, "the Overlay network %q needs --source-vip: reserve an address in the node's pod range", n.name)
+	case n.isOverlay() && !options.SourceVIP.IsValid() && options.SourceEndpoint == "":
+		return model.Problemf(ReasonImpossible, "the Overlay network %q needs --source-vip or --source-vip-endpoint: reserve an address in the node's pod range", n.name)
 	case options.DSR && !p.hasDSR():
 		return model.Problemf(ReasonImpossible, "--enable-dsr needs the v2 API of HNS 9.3 or later, other than 10.0 and 10.1, and this is HNS %s: drop the flag, or update Windows", p.version)
 	}

@@ -10,11 +10,24 @@ import (
 // sourceVIPName marks the source VIP's endpoint, when Fairlead had to make it.
 const sourceVIPName = "fairlead-source-vip"
 
+// findSourceVIP takes the source VIP from the endpoint that the options name, if
+// they name one.
+func (r *reconciler) findSourceVIP() error {
+	if r.site.SourceEndpoint == "" {
+		return nil
+	}
+	e, _ := r.have.named(r.site.SourceEndpoint)
+	if r.site.SourceVIP = firstIn(model.IPv4, e.addrs); !r.site.SourceVIP.IsValid() {
+		return model.Problemf(ReasonEndpointMissing, "HNS has no IPv4 endpoint named %q: wait for the CNI plugin to make it, or correct --source-vip-endpoint", r.site.SourceEndpoint)
+	}
+	return nil
+}
+
 // mendSourceVIP gives the source VIP an endpoint, on Overlay, unless the CNI
 // plugin has done so.
 func (r *reconciler) mendSourceVIP() error {
 	var vip netip.Addr
-	if r.site.network.isOverlay() {
+	if r.site.network.isOverlay() && r.site.SourceEndpoint == "" {
 		vip = r.site.SourceVIP
 	}
 	if old, found := r.have.named(sourceVIPName); found && old.addrs[0] != vip {

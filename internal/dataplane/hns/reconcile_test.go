@@ -1,6 +1,7 @@
 package hns_test
 
 import (
+	"bytes"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -262,6 +263,23 @@ func TestFailedReadsChangeNothing(t *testing.T) {
 		r.wantFaults("HNSUnavailable")
 		r.wantChanges(r.hns.TakeChanges())
 	}
+}
+
+// forgetful is an HNS that does not echo a flag which it was sent.
+type forgetful struct{ hns.Host }
+
+func (f forgetful) List(kind hns.Kind) ([]byte, error) {
+	reply, err := f.Host.List(kind)
+	return bytes.ReplaceAll(reply, []byte(`"Flags":18`), []byte(`"Flags":2`)), err
+}
+
+func TestAnInexactEchoCausesNoChurn(t *testing.T) {
+	r := newRig(t, bridge19)
+	r.config.Host = forgetful{r.hns}
+	r.restart()
+	r.set(service("web", 1, nodePort), "10.2.0.5")
+	r.sync()
+	r.wantChanges(r.resync())
 }
 
 func TestListingOutlivesAnObjectThatVanishes(t *testing.T) {

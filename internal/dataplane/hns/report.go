@@ -27,8 +27,8 @@ func (r *reconciler) undone() []model.Fault {
 	return faults
 }
 
-// review gathers the faults after a Sync, logs the new ones, and arranges for
-// another attempt: soon after news, and ever later while nothing changes.
+// review gathers the faults after a Sync, and arranges for another attempt:
+// soon after news, and ever later while nothing changes.
 func (p *Plane) review(failure error) {
 	faults := p.undone()
 	pending := len(faults) > 0
@@ -43,20 +43,8 @@ func (p *Plane) review(failure error) {
 	})
 	faults = slices.Compact(faults)
 
-	known, news := model.SetOf(p.faults...), false
-	for _, fault := range faults {
-		if known.Has(fault) {
-			continue
-		}
-		news = true
-		switch {
-		case !fault.Warning: // The loop logs a failed Sync.
-		case fault.Service == model.Key{}:
-			p.config.Log.Warn(fault.Message, "reason", fault.Reason)
-		default:
-			p.config.Log.Warn(fault.Message, "reason", fault.Reason, "service", fault.Service.String())
-		}
-	}
+	known := model.SetOf(p.faults...)
+	news := slices.ContainsFunc(faults, func(fault model.Fault) bool { return !known.Has(fault) })
 	p.faults = faults
 
 	switch {
