@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -10,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 )
 
@@ -55,6 +57,40 @@ func (l *Lab) AddHost(name string) (*Host, error) {
 	defer l.mu.Unlock()
 	l.hosts = append(l.hosts, h)
 	return h, nil
+}
+
+// Guest returns a host for a network namespace that one of h's processes has mounted at path, as a runtime does for
+// a pod. It shares h's files and name.
+func (h *Host) Guest(name, path string) (*Host, error) {
+	guest := &Host{Name: name, Dir: h.Dir, Lab: h.Lab, mount: h.mount, uts: h.uts, root: h.root}
+	var err error
+	if guest.net, err = os.Open(h.Path(path)); err != nil {
+		return nil, err
+	}
+	h.Lab.OnClose(func() { closeAll(guest.net) })
+	var addrs []netlink.Addr
+	err = guest.Do(func() error {
+		if guest.Netlink, err = netlink.NewHandle(unix.NETLINK_ROUTE); err == nil {
+			h.Lab.OnClose(guest.Netlink.Close)
+			addrs, err = guest.Netlink.AddrList(nil, netlink.FAMILY_ALL)
+		}
+		return err
+	})
+	for _, a := range addrs {
+		if addr, _ := netipx.FromStdIP(a.IP); addr.IsGlobalUnicast() {
+			guest.noteAddr(addr)
+		}
+	}
+	return guest, err
+}
+
+// noteAddr keeps the first address of each family.
+func (h *Host) noteAddr(addr netip.Addr) {
+	if addr.Is4() {
+		h.V4 = cmp.Or(h.V4, addr)
+	} else {
+		h.V6 = cmp.Or(h.V6, addr)
+	}
 }
 
 // create moves the calling thread into new namespaces, and keeps hold of them.
@@ -107,6 +143,14 @@ func (h *Host) close() {
 }
 
 func (h *Host) String() string { return h.Name }
+
+// AddrLike returns V4 or V6, whichever has the family of addr.
+func (h *Host) AddrLike(addr netip.Addr) netip.Addr {
+	if addr.Is4() {
+		return h.V4
+	}
+	return h.V6
+}
 
 // Addrs returns V4 and V6.
 func (h *Host) Addrs() []netip.Addr { return []netip.Addr{h.V4, h.V6} }

@@ -83,16 +83,14 @@ func (h *Host) MAC(name string) (mac net.HardwareAddr, err error) {
 func (h *Host) AddAddrs(name string, addrs ...netip.Prefix) error {
 	return h.onLink(name, "add an address to", func(link netlink.Link) error {
 		for _, p := range addrs {
-			addr, first := &netlink.Addr{IPNet: netipx.PrefixIPNet(p)}, &h.V4
+			addr := &netlink.Addr{IPNet: netipx.PrefixIPNet(p)}
 			if p.Addr().Is6() {
-				addr.Flags, first = unix.IFA_F_NODAD, &h.V6
+				addr.Flags = unix.IFA_F_NODAD
 			}
 			if err := h.Netlink.AddrAdd(link, addr); err != nil {
 				return fmt.Errorf("%s: %w", p, err)
 			}
-			if !first.IsValid() {
-				*first = p.Addr()
-			}
+			h.noteAddr(p.Addr())
 		}
 		return nil
 	})

@@ -146,8 +146,10 @@ func (p *Process) Kill() {
 }
 
 // Log returns the output so far.
-func (p *Process) Log() string {
-	log, err := os.ReadFile(p.LogFile)
+func (p *Process) Log() string { return readLog(p.LogFile) }
+
+func readLog(file string) string {
+	log, err := os.ReadFile(file)
 	if err != nil {
 		return err.Error()
 	}
@@ -155,8 +157,11 @@ func (p *Process) Log() string {
 }
 
 // Tail returns the last lines of the log.
-func (p *Process) Tail(lines int) string {
-	all := strings.Split(strings.TrimSpace(p.Log()), "\n")
+func (p *Process) Tail(lines int) string { return Tail(p.LogFile, lines) }
+
+// Tail returns the last lines of a file, or why it cannot be read.
+func Tail(file string, lines int) string {
+	all := strings.Split(strings.TrimSpace(readLog(file)), "\n")
 	return strings.Join(all[max(0, len(all)-lines):], "\n")
 }
 

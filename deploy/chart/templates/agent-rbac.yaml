@@ -14,8 +14,11 @@ metadata:
   labels: {{- include "fairlead.labels" $component | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, services]
+    resources: [namespaces, services]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
   # Egress takes its pods from here, as anybody's EndpointSlice could name anybody's pod.
   - apiGroups: [""]
     resources: [pods]
@@ -28,7 +31,11 @@ rules:
     verbs: [list, watch]
   - apiGroups: [fairlead.dev]
     resources: [nodereports]
-    verbs: [get, create, update]
+    verbs: [list, watch, create, update]
+  # To learn who is asking on the introspection port.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
 ---
 {{ include "fairlead.binding" (append $component "ClusterRole") }}
 ---

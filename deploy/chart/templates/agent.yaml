@@ -42,6 +42,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: {{ $values.httpPort }}}
+            - {name: introspection, containerPort: 9475}
             - {name: liveness, containerPort: {{ $values.livenessPort }}, protocol: UDP}
             - {name: overlay, containerPort: {{ $values.overlayPort }}, protocol: UDP}
           {{- include "fairlead.container" $component | nindent 10 }}

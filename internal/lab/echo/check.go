@@ -38,3 +38,10 @@ func Reaches(ctx context.Context, from Dialer, network string, to netip.AddrPort
 	}
 	return nil
 }
+
+// Probe is [Conn.Ask] for a loop that waits: it gives up after a second.
+func (c *Conn) Probe(ctx context.Context) (Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, quickTimeout)
+	defer cancel()
+	return c.Ask(ctx)
+}
