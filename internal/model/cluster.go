@@ -36,6 +36,11 @@ func NewObjects() Objects {
 	}
 }
 
+// ChangesTopology reports whether a change holds more than Services and slices.
+func (o Objects) ChangesTopology() bool {
+	return len(o.Nodes)+len(o.Namespaces)+len(o.Passwords) > 0 || o.Pools != nil || o.BGPPeers != nil
+}
+
 // Cluster is the current state of the objects, indexed. It is not safe for
 // concurrent use, and only Apply may change it.
 type Cluster struct {

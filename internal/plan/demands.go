@@ -4,6 +4,7 @@
 package plan
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -14,6 +15,8 @@ import (
 type Index struct {
 	addrs map[model.Key][]netip.Addr
 	users map[netip.Addr][]model.Key
+	// nodeAddrs are never served: that would cut a node off.
+	nodeAddrs model.Set[netip.Addr]
 }
 
 // NewIndex returns an empty Index.
@@ -48,8 +51,20 @@ func (x *Index) Update(cluster *model.Cluster, services model.Set[model.Key]) mo
 	return touched
 }
 
+// UpdateNodes reads the nodes again, and reports whether any demand may have changed.
+func (x *Index) UpdateNodes(cluster *model.Cluster) (changed bool) {
+	addrs := model.Set[netip.Addr]{}
+	for _, node := range cluster.Nodes {
+		addrs.Add(node.Internal...)
+		addrs.Add(node.External...)
+	}
+	changed = !maps.Equal(addrs, x.nodeAddrs)
+	x.nodeAddrs = addrs
+	return changed
+}
+
 // Demand returns what the Services ask of an address. There is none for an
-// address that nobody holds, or that has no terms.
+// address that nobody holds, that has no terms, or that is a node's own.
 func (x *Index) Demand(cluster *model.Cluster, addr netip.Addr) (model.Demand, bool) {
 	demand := model.Demand{Addr: addr}
 	for _, key := range x.users[addr] {
@@ -59,7 +74,7 @@ func (x *Index) Demand(cluster *model.Cluster, addr netip.Addr) (model.Demand, b
 	if len(demand.Services) > 0 {
 		demand.Pool = cluster.TermsOf(demand.Services[0], addr)
 	}
-	if demand.Pool == nil {
+	if demand.Pool == nil || x.nodeAddrs.Has(addr) {
 		return model.Demand{}, false
 	}
 	demand.Stateful = demand.Pool.Forwarding != model.DSR

@@ -5,7 +5,6 @@ package nft
 import (
 	"encoding/binary"
 	"net/netip"
-	"time"
 
 	"go4.org/netipx"
 
@@ -91,20 +90,17 @@ func (t *table) use(wanted bool, f *model.Forward) {
 			element(setAllowed, frontend+addrBytes(prefix.Addr())+frontend+addrBytes(netipx.PrefixLastIP(prefix)), "")
 		}
 	}
-	verdict(setInside, pickChain(len(f.Targets)))
+	verdict(setInside, pickChain(len(f.Targets), f.Affinity))
 	if f.Outside != len(f.Targets) {
-		verdict(setOutside, pickChain(f.Outside))
-	}
-	if f.Affinity >= time.Second {
-		verdict(setSticky, rememberChain(f.Affinity))
+		verdict(setOutside, pickChain(f.Outside, f.Affinity))
 	}
 	for slot, target := range f.Targets {
 		element(setTargets, frontend+wordBytes(slot), targetBytes(target.AddrPort))
 		switch addr := addrBytes(target.Addr()); target.Place {
 		case model.OnThisNode:
-			element(setLocal, frontend+addr+addr, "")
+			element(setLocal, addr+addr, "")
 		case model.OutsideCluster:
-			element(setForeign, frontend+addr, "")
+			element(setForeign, addr, "")
 		case model.OnOtherNode:
 		}
 	}

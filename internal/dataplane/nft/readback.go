@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"strconv"
 	"strings"
 
 	"github.com/google/nftables"
@@ -172,8 +171,8 @@ func (t *table) inspect(conn *nftables.Conn, p *model.Programmed) (map[setName]m
 		p.Backends = append(p.Backends, parseTarget([]byte(sets[setTargets][frontend+wordBytes(slot)])))
 	}
 	p.Outside = len(p.Backends)
-	if n, err := strconv.Atoi(strings.TrimPrefix(sets[setOutside][frontend], "pick_")); err == nil {
-		p.Outside = min(n, len(p.Backends))
+	if n, _, ok := parsePickChain(sets[setOutside][frontend]); ok {
+		p.Outside = min(int(n), len(p.Backends))
 	}
 	return sets, nil
 }

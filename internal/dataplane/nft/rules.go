@@ -5,8 +5,6 @@ package nft
 import (
 	"encoding/binary"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/google/nftables"
@@ -43,9 +41,8 @@ const (
 	setOutside    setName = "outside"     // frontend → chain that picks a target
 	setInside     setName = "inside"      // frontend → chain that picks a target
 	setTargets    setName = "targets"     // frontend . slot → target
-	setLocal      setName = "local"       // frontend . target's address, twice
-	setForeign    setName = "foreign"     // frontend . address of a target outside the cluster
-	setSticky     setName = "sticky"      // frontend → chain that remembers the target
+	setLocal      setName = "local"       // address of a target on this node, twice
+	setForeign    setName = "foreign"     // address of a target outside the cluster
 	setAffinity   setName = "affinity"    // frontend . client → target; written by the rules
 )
 
@@ -82,9 +79,8 @@ func (d dialect) sets() []*nftables.Set {
 		mapping(setOutside, frontend(), nftables.TypeVerdict),
 		mapping(setInside, frontend(), nftables.TypeVerdict),
 		mapping(setTargets, frontend(nftables.TypeMark), target),
-		set(setLocal, frontend(d.addr, d.addr)),
-		set(setForeign, frontend(d.addr)),
-		mapping(setSticky, frontend(), nftables.TypeVerdict),
+		set(setLocal, join(d.addr, d.addr)),
+		set(setForeign, d.addr),
 		affinity,
 	}
 }
@@ -110,13 +106,9 @@ const (
 
 const chainNoBackend = "no_backend"
 
-// frontend is the key of a packet's frontend before translation, and flow's after it.
+// frontend is the key of a packet's frontend.
 func (d dialect) frontend(more ...field) []field {
 	return append([]field{d.daddr, l4proto, dport}, more...)
-}
-
-func (d dialect) flow(more ...field) []field {
-	return append([]field{d.ctDaddr, l4proto, ctDport}, more...)
 }
 
 // chains returns the chains that are always there. NAT chains see only the first
@@ -128,8 +120,8 @@ func (d dialect) chains(overlayPort uint16) []chain {
 		// With bridge netfilter, frames that only cross an uplink's bridge come here too.
 		passingBy = rule(onUplink, is(iiftype, binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...), notIn(setMACs, etherDaddr))
 		toOverlay = rule(is(l4proto, unix.IPPROTO_UDP), is(dport, be16(overlayPort)...))
+		remote    = notIn(setLocal, d.daddr, d.daddr)
 		toSelf    = is(daddrType, host32(unix.RTN_LOCAL)...)
-		ours      = rule(translated(true), in(setAddresses, d.ctDaddr))
 	)
 	return []chain{
 		hooked("prerouting", nat, nftables.ChainHookPrerouting, beforeDNAT,
@@ -144,8 +136,7 @@ func (d dialect) chains(overlayPort uint16) []chain {
 			jump("from_inside")),
 		plain("admit",
 			rule(is(l4proto, d.icmp), is(icmpType, d.echo), d.dnatAddr(setPing, l4proto)),
-			rule(in(setRestricted, d.frontend()...), notIn(setAllowed, d.frontend(d.saddr)...), count(DropSourceRange), drop),
-			d.dnat(setAffinity, d.frontend(d.saddr)...)),
+			rule(in(setRestricted, d.frontend()...), notIn(setAllowed, d.frontend(d.saddr)...), count(DropSourceRange), drop)),
 		plain("from_inside",
 			vmap(setInside, d.frontend()...),
 			rule(count(DropClosedPort), jump("refuse"))),
@@ -155,16 +146,13 @@ func (d dialect) chains(overlayPort uint16) []chain {
 			rule(is(l4proto, unix.IPPROTO_TCP), reset),
 			d.rejectPort()),
 
-		hooked("input", nat, nftables.ChainHookInput, beforeSNAT,
-			rule(ours, vmap(setSticky, d.flow()...))),
 		hooked("postrouting", nat, nftables.ChainHookPostrouting, beforeSNAT,
-			rule(ours, jump("leaving"))),
+			rule(translated(true), in(setAddresses, d.ctDaddr), jump("leaving"))),
 		// A flow keeps its client's address unless the reply would miss this node.
 		plain("leaving",
-			vmap(setSticky, d.flow()...),
-			rule(onUplink, notIn(setLocal, d.flow(d.daddr, d.daddr)...), jump("hide_client")),
-			rule(in(setForeign, d.flow(d.daddr)...), jump("hide_client")),
-			rule(in(setLocal, d.flow(d.saddr, d.daddr)...), masquerade),
+			rule(onUplink, remote, jump("hide_client")),
+			rule(in(setForeign, d.daddr), remote, jump("hide_client")),
+			rule(in(setLocal, d.saddr, d.daddr), masquerade),
 			rule(in(setHairpins, iif, oif), masquerade)),
 		plain("hide_client",
 			d.snat(setNATSources, d.ctDaddr),
@@ -191,30 +179,33 @@ func (d dialect) chains(overlayPort uint16) []chain {
 	}
 }
 
-// A rule cannot take a modulus or a timeout from a map, so each that is in use
-// has a chain, which all frontends with that number share.
-
-func pickChain(targets int) string {
+// A rule cannot take a modulus or a timeout from a map, so each pair that is in
+// use has a chain, which all frontends with those numbers share.
+func pickChain(targets int, affinity time.Duration) string {
 	if targets == 0 {
 		return chainNoBackend
 	}
-	return fmt.Sprint("pick_", targets)
+	return fmt.Sprintf(pickFormat, targets, affinity/time.Second)
 }
 
-func rememberChain(timeout time.Duration) string {
-	return fmt.Sprint("remember_", int(timeout/time.Second))
+const pickFormat = "pick_%d_keep_%d"
+
+// parsePickChain undoes pickChain.
+func parsePickChain(name string) (targets uint32, affinity time.Duration, ok bool) {
+	_, err := fmt.Sscanf(name, pickFormat, &targets, &affinity)
+	return targets, affinity * time.Second, err == nil
 }
 
-// numberedChain returns the chain that pickChain or rememberChain named.
+// numberedChain returns the chain that pickChain named.
 func (d dialect) numberedChain(name string) (chain, bool) {
-	kind, digits, _ := strings.Cut(name, "_")
-	n, err := strconv.ParseUint(digits, 10, 32)
-	switch {
-	case err != nil:
-	case kind == "pick":
-		return plain(name, d.dnat(setTargets, d.frontend(d.slot(uint32(n)))...)), true
-	case kind == "remember":
-		return plain(name, update(setAffinity, d.flow(d.ctSaddr), []field{d.daddr, dport}, time.Duration(n)*time.Second)), true
+	targets, affinity, ok := parsePickChain(name)
+	slot, client := d.frontend(d.slot(targets)), d.frontend(d.saddr)
+	if affinity == 0 {
+		return plain(name, d.dnat(setTargets, slot...)), ok
 	}
-	return chain{}, false
+	return plain(name,
+		remember(setAffinity, client, setTargets, slot, affinity),
+		d.dnat(setAffinity, client...),
+		d.dnat(setTargets, slot...), // when there is no room to remember
+	), ok
 }

@@ -15,8 +15,8 @@ import (
 	"fairlead.dev/fairlead/internal/placement"
 )
 
-// This file lets rules.go read much as nft's own language does. It builds only
-// what that language can say, so `nft list ruleset` works on every node.
+// This file lets rules.go read much as nft's own language does. Whatever it
+// builds, `nft list ruleset` must be able to show, since others on the node run that.
 
 // A clause is a test or an action. A rule is clauses, and stops at a test that fails.
 type clause = []expr.Any
@@ -51,7 +51,8 @@ func payload(base expr.PayloadBase, offset uint32, kind nftables.SetDatatype) fi
 	}}
 }
 
-// tracked is a field of the flow, in its original direction.
+// tracked is a field of the flow, in its original direction. It must be a whole
+// key: nft 1.0 crashes when it lists one that is part of a longer key.
 func tracked(key expr.CtKey, kind nftables.SetDatatype) field {
 	return field{kind, func(r uint32) clause { return clause{&expr.Ct{Key: key, Register: r}} }}
 }
@@ -65,7 +66,6 @@ var (
 	sport      = payload(expr.PayloadBaseTransportHeader, 0, nftables.TypeInetService)
 	dport      = payload(expr.PayloadBaseTransportHeader, 2, nftables.TypeInetService)
 	icmpType   = payload(expr.PayloadBaseTransportHeader, 0, nftables.TypeICMPType)
-	ctDport    = tracked(expr.CtKeyPROTODST, nftables.TypeInetService)
 	daddrType  = field{nftables.TypeFIBAddr, func(r uint32) clause {
 		return clause{&expr.Fib{Register: r, FlagDADDR: true, ResultADDRTYPE: true}}
 	}}
@@ -76,7 +76,7 @@ type dialect struct {
 	family                   nftables.TableFamily
 	addr                     nftables.SetDatatype
 	saddr, daddr             field
-	ctSaddr, ctDaddr         field
+	ctDaddr                  field
 	icmp, echo, portIsClosed byte
 }
 
@@ -89,7 +89,7 @@ func dialectOf(family model.Family) dialect {
 	}
 	d.saddr = payload(expr.PayloadBaseNetworkHeader, source, d.addr)
 	d.daddr = payload(expr.PayloadBaseNetworkHeader, source+d.addr.Bytes, d.addr)
-	d.ctSaddr, d.ctDaddr = tracked(expr.CtKeySRC, d.addr), tracked(expr.CtKeyDST, d.addr)
+	d.ctDaddr = tracked(expr.CtKeyDST, d.addr)
 	return d
 }
 
@@ -168,12 +168,14 @@ func (d dialect) snat(set setName, key ...field) clause {
 	return translate(expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(d.family), FullyRandom: true}, set, key)
 }
 
-// update writes an element into a map, or gives the one there a new lease.
-func update(set setName, key, value []field, timeout time.Duration) clause {
-	keyLoads, next := load(firstRegister, key...)
-	valueLoads, _ := load(next, value...)
-	return rule(keyLoads, valueLoads, clause{&expr.Dynset{
-		Operation: unix.NFT_DYNSET_OP_UPDATE, SetName: string(set), SrcRegKey: firstRegister, SrcRegData: next, Timeout: timeout,
+// remember copies a value from one map into another, unless that has the key
+// already. Either way the key is kept for timeout from now.
+func remember(into setName, key []field, from setName, fromKey []field, timeout time.Duration) clause {
+	value := lookup(expr.Lookup{SetName: string(from), IsDestRegSet: true, DestRegister: firstRegister}, fromKey)
+	const keyRegister = firstRegister + 5 // after an address and a port
+	keyLoads, _ := load(keyRegister, key...)
+	return rule(value, keyLoads, clause{&expr.Dynset{
+		Operation: unix.NFT_DYNSET_OP_UPDATE, SetName: string(into), SrcRegKey: keyRegister, SrcRegData: firstRegister, Timeout: timeout,
 	}})
 }
 

@@ -1,0 +1,28 @@
+package agent
+
+import (
+	"context"
+	"reflect"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// alone is the liveness of an agent that has no dealings with the others.
+type alone struct {
+	self     string
+	peers    map[string]model.Peer
+	revision uint64
+}
+
+func (*alone) Run(context.Context, func()) error { return nil }
+func (*alone) SetNodes(map[string]*model.Node)   {}
+func (*alone) Report(*model.Report)              {}
+
+func (l *alone) SetProfile(profile model.Profile) {
+	if l.peers == nil || !reflect.DeepEqual(l.peers[l.self].Profile, profile) {
+		l.peers = map[string]model.Peer{l.self: {Health: model.Alive, Profile: profile}}
+		l.revision++
+	}
+}
+
+func (l *alone) Peers() (map[string]model.Peer, uint64) { return l.peers, l.revision }

@@ -1,0 +1,208 @@
+package agent
+
+import (
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+
+	"fairlead.dev/fairlead/internal/model"
+	"fairlead.dev/fairlead/internal/node"
+	"fairlead.dev/fairlead/internal/placement"
+)
+
+// stepDownAfter is how long a node that cannot be programmed keeps its addresses.
+const stepDownAfter = 3 * time.Second
+
+// pass takes in all news and acts on it: withdraw, program, announce, report.
+func (a *Agent) pass(resync bool) {
+	a.pending.Resync = a.pending.Resync || resync
+	if objects, ok := a.Source.Take(); ok {
+		a.absorb(objects)
+	}
+	if !a.synced {
+		return
+	}
+	profile := a.DataPlane.Profile(a.view.Cluster)
+	a.profile.Links, a.profile.Steers = profile.Links, profile.Steers
+	if !a.exchange() {
+		return
+	}
+
+	start := time.Now()
+	a.withdraw()
+	a.program()
+	if !a.profile.Programmed && a.failure == nil {
+		a.profile.Programmed = true
+		a.exchange()
+		// The data plane has just seen all else, and hears of this in the next pass.
+		defer func() { a.pending.Topology = true; a.wake() }()
+	}
+	if a.failure == nil {
+		a.announce(a.pending)
+		a.pending = noChange()
+		a.markReady()
+	} else if a.ready.Load() {
+		// What is already programmed still fails over.
+		a.announce(node.Change{Topology: a.pending.Topology})
+	}
+	a.report()
+	a.metrics.passSeconds.Observe(time.Since(start).Seconds())
+}
+
+// absorb brings the cluster and the demands up to date.
+func (a *Agent) absorb(objects model.Objects) {
+	cluster := a.view.Cluster
+	touched := cluster.Apply(objects)
+	everything := objects.Pools != nil
+	if len(objects.Nodes) > 0 || !a.synced {
+		a.Liveness.SetNodes(cluster.Nodes)
+		a.owners = nil
+		everything = a.index.UpdateNodes(cluster) || everything
+	}
+	if everything {
+		touched.Add(slices.Collect(maps.Keys(cluster.Services))...)
+	}
+	for addr := range a.index.Update(cluster, touched) {
+		if demand, ok := a.index.Demand(cluster, addr); ok {
+			a.view.Demands[addr] = demand
+		} else {
+			delete(a.view.Demands, addr)
+		}
+		a.pending.Addrs.Add(addr)
+	}
+	maps.Copy(a.pending.Services, touched)
+	a.pending.Topology = a.pending.Topology || objects.ChangesTopology()
+	a.synced = true
+}
+
+// exchange tells the peers of this node, and reports whether they are known yet.
+func (a *Agent) exchange() bool {
+	a.Liveness.SetProfile(a.profile)
+	peers, revision := a.Liveness.Peers()
+	if peers == nil {
+		return false
+	}
+	if revision != a.peersRevision || a.view.Peers == nil {
+		a.view.Peers, a.peersRevision, a.owners = peers, revision, nil
+		a.pending.Topology = true
+	}
+	return true
+}
+
+// withdraw stops attracting traffic to the addresses that are about to be removed.
+func (a *Agent) withdraw() {
+	change := noChange()
+	for addr := range a.pending.Addrs {
+		_, claimed := a.view.Claims[addr]
+		if _, wanted := a.view.Demands[addr]; claimed && !wanted {
+			change.Addrs.Add(addr)
+		}
+	}
+	if len(change.Addrs) > 0 {
+		a.announce(change)
+	}
+}
+
+func (a *Agent) program() {
+	err := a.DataPlane.Sync(&a.view, a.pending)
+	if err != nil {
+		a.metrics.syncErrors.Inc()
+		a.pending.Resync = true
+		if a.failure == nil {
+			a.failingSince = time.Now()
+		}
+		if time.Since(a.failingSince) > stepDownAfter && a.anotherServes() {
+			a.profile.Programmed = false
+		}
+	}
+	a.failure = err
+}
+
+// anotherServes reports whether some other node could take this one's addresses.
+// The last node keeps them: old forwarding is better than none.
+func (a *Agent) anotherServes() bool {
+	for name, peer := range a.view.Peers {
+		if name != a.Self && peer.Health == model.Alive && peer.Profile.Programmed {
+			return true
+		}
+	}
+	return false
+}
+
+// announce elects the owners that a change concerns, and tells the announcers.
+func (a *Agent) announce(change node.Change) {
+	if a.owners == nil {
+		a.owners = placement.NewOwners(a.Self, a.view.Cluster.Nodes, a.view.Peers)
+	}
+	changed := model.Set[netip.Addr]{}
+	holdings := false
+	settle := func(addr netip.Addr, demand model.Demand, wanted, redo bool) {
+		old, had := a.view.Claims[addr]
+		var claim model.Claim
+		if wanted {
+			claim = a.owners.Claim(demand)
+		}
+		if had == wanted && !redo && sameAnswer(old, claim) {
+			return
+		}
+		a.setClaim(addr, old, claim, wanted)
+		changed.Add(addr)
+		holdings = holdings || old.Stateful || claim.Stateful
+	}
+	for addr := range change.Addrs {
+		demand, wanted := a.view.Demands[addr]
+		settle(addr, demand, wanted, true)
+	}
+	if change.Topology {
+		for addr, claim := range a.view.Claims {
+			if !change.Addrs.Has(addr) {
+				settle(addr, claim.Demand, true, false)
+			}
+		}
+	}
+
+	change.Addrs = changed
+	for _, announcer := range a.Announcers {
+		announcer.Announce(&a.view, change)
+	}
+	if holdings {
+		a.profile.Holds = placement.Holdings(a.Self, a.view.Claims)
+		a.Liveness.SetProfile(a.profile)
+		a.wake()
+	}
+}
+
+func sameAnswer(a, b model.Claim) bool {
+	a.Demand, b.Demand = model.Demand{}, model.Demand{}
+	return reflect.DeepEqual(a, b)
+}
+
+func (a *Agent) setClaim(addr netip.Addr, old, claim model.Claim, wanted bool) {
+	if wanted {
+		a.view.Claims[addr] = claim
+	} else {
+		delete(a.view.Claims, addr)
+	}
+	if claim.Fault.Reason != "" {
+		a.claimFaults[addr] = claim.Fault
+	} else {
+		delete(a.claimFaults, addr)
+	}
+	switch had, has := old.Owner == a.Self, claim.Owner == a.Self; {
+	case has && !had:
+		a.metrics.owned.Inc()
+		a.metrics.takeovers.Inc()
+		a.Log.Debug("Owning an address", "address", addr, "from", old.Owner)
+	case had && !has:
+		a.metrics.owned.Dec()
+		a.Log.Debug("No longer owning an address", "address", addr, "to", claim.Owner)
+	}
+}
+
+func (a *Agent) markReady() {
+	if !a.ready.Swap(true) {
+		a.Log.Info("Programmed", "node", a.Self, "addresses", len(a.view.Claims), "nodes", len(a.view.Peers))
+	}
+}

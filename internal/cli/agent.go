@@ -1,0 +1,150 @@
+//go:build linux
+
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"fairlead.dev/fairlead/internal/agent"
+	"fairlead.dev/fairlead/internal/healthcheck"
+	"fairlead.dev/fairlead/internal/node"
+	"fairlead.dev/fairlead/internal/nodereport"
+	"fairlead.dev/fairlead/internal/source"
+	"fairlead.dev/fairlead/internal/source/apiserver"
+	"fairlead.dev/fairlead/internal/source/manifests"
+	"fairlead.dev/fairlead/internal/source/saved"
+)
+
+func init() { register(agentCommand) }
+
+// agentFlags are the agent's settings on every system. Each system adds its own
+// as a platformFlags.
+type agentFlags struct {
+	cluster     clusterFlags
+	source      source.Options
+	from        string
+	nodeName    string
+	namespace   string
+	stateDir    string
+	httpAddress string
+	platform    platformFlags
+}
+
+func agentCommand(a *app) *cobra.Command {
+	var f agentFlags
+	cmd := &cobra.Command{
+		Use:   "agent",
+		Short: "Announce and forward the Services' addresses on this node",
+		Example: `  # In a cluster, as the chart runs it
+  fairlead agent --key-dir /etc/fairlead/keys
+
+  # With no cluster, from a directory of manifests
+  fairlead agent --from /etc/fairlead/manifests --node-name n1`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), a.log) },
+	}
+	flags := cmd.Flags()
+	f.cluster.addTo(flags)
+	f.source.Kube.AddFlags(flags)
+	flags.StringVar(&f.from, "from", "", "read the objects from the manifests in this directory, not from an API server")
+	flags.StringVar(&f.nodeName, "node-name", "", "name of this node's Node (default: $NODE_NAME, then the host's name)")
+	flags.StringVar(&f.namespace, "namespace", "", "namespace that Fairlead is installed in (default: the pod's own)")
+	flags.StringVar(&f.stateDir, "state-dir", defaultStateDir, "directory for what lets the agent restart without the API server")
+	flags.StringVar(&f.httpAddress, "http-address", ":9473", "where to serve /metrics, /healthz and /readyz")
+	f.platform.addTo(flags, &f.source)
+	cmd.MarkFlagsMutuallyExclusive("from", "kubeconfig")
+	cmd.MarkFlagsMutuallyExclusive("from", "api-server")
+	return cmd
+}
+
+func (f *agentFlags) run(ctx context.Context, log *slog.Logger) error {
+	hostname, _ := os.Hostname()
+	self := strings.ToLower(strings.TrimSpace(cmp.Or(f.nodeName, os.Getenv("NODE_NAME"), hostname)))
+	// Taking the port first also keeps a second agent from disturbing the first.
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.httpAddress)
+	if err != nil {
+		return fmt.Errorf("--http-address (is another agent running?): %w", err)
+	}
+	defer func() { _ = listener.Close() }()
+	if err := os.MkdirAll(f.stateDir, 0o700); err != nil {
+		return fmt.Errorf("--state-dir: %w", err)
+	}
+
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	parts := agent.Parts{Self: self, Log: log, Metrics: registry, Announcers: []node.Announcer{healthcheck.New()}}
+	if err := f.connect(&parts); err != nil {
+		return err
+	}
+	if err := f.platform.assemble(&parts, f.stateDir); err != nil {
+		return err
+	}
+	loop := agent.New(parts)
+
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, ErrorHandling: promhttp.ContinueOnError}))
+	mux.Handle("GET /healthz", probe(loop.Healthy))
+	mux.Handle("GET /readyz", probe(loop.Ready))
+
+	log.Info("Starting the agent", "version", Version(), "node", self)
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return loop.Run(ctx) })
+	group.Go(func() error { return serveHTTP(ctx, listener, mux) })
+	return group.Wait()
+}
+
+// connect gives the agent its source, and a way to report if there is one.
+func (f *agentFlags) connect(parts *agent.Parts) error {
+	if f.from != "" {
+		parts.Source = manifests.New(manifests.Config{
+			Options: f.source, Dir: f.from, CopyDir: filepath.Join(f.stateDir, "manifests"), Log: parts.Log, Metrics: parts.Metrics,
+		})
+		return nil
+	}
+	server, err := f.cluster.config()
+	if err != nil {
+		return err
+	}
+	origin := apiserver.New(apiserver.Config{
+		Options: f.source, Server: server, Namespace: cmp.Or(f.namespace, ownNamespace()), Log: parts.Log, Metrics: parts.Metrics,
+	})
+	parts.Source = saved.New(origin, filepath.Join(f.stateDir, "cluster.json"), parts.Log)
+	parts.Publisher = nodereport.New(nodereport.Config{Server: server, Node: parts.Self, Log: parts.Log, Metrics: parts.Metrics})
+	return nil
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ok")
+	}
+}
+
+// serveHTTP serves until ctx ends.
+func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"github.com/spf13/pflag"
+
+	"fairlead.dev/fairlead/internal/agent"
+	"fairlead.dev/fairlead/internal/announce/bgp"
+	"fairlead.dev/fairlead/internal/announce/l2"
+	"fairlead.dev/fairlead/internal/dataplane/linux"
+	"fairlead.dev/fairlead/internal/liveness"
+	"fairlead.dev/fairlead/internal/source"
+)
+
+const defaultStateDir = "/var/lib/fairlead"
+
+// platformFlags are the agent's settings on Linux.
+type platformFlags struct {
+	dataPlane linux.Config
+	liveness  liveness.Config
+}
+
+func (f *platformFlags) addTo(flags *pflag.FlagSet, _ *source.Options) {
+	f.dataPlane.AddFlags(flags)
+	f.liveness.AddFlags(flags)
+}
+
+// assemble adds the data plane, the liveness and the announcers.
+func (f *platformFlags) assemble(parts *agent.Parts, stateDir string) error {
+	if err := f.liveness.Validate(); err != nil {
+		return err
+	}
+	plane, err := linux.Open(f.dataPlane, parts.Self, parts.Log)
+	if err != nil {
+		return err
+	}
+	parts.DataPlane = plane
+	parts.Liveness = liveness.New(f.liveness, liveness.Options{Self: parts.Self, StateDir: stateDir, Log: parts.Log, Metrics: parts.Metrics})
+	parts.Announcers = append(parts.Announcers,
+		l2.New(parts.Log, parts.Metrics),
+		bgp.New(parts.Log, parts.Metrics),
+	)
+	return parts.Metrics.Register(plane)
+}
