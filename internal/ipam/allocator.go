@@ -51,6 +51,7 @@ type Allocator struct {
 	stocks []*stock
 
 	holders     model.Index[netip.Addr, model.Key]
+	namers      model.Index[netip.Addr, model.Key]
 	externalIPs model.Index[netip.Addr, model.Key]
 	nodeAddrs   model.Index[netip.Addr, string]
 	sharers     model.Index[string, model.Key]
@@ -68,6 +69,7 @@ func New() *Allocator {
 		nodes:       map[string]*model.Node{},
 		namespaces:  map[string]*model.Namespace{},
 		holders:     model.Index[netip.Addr, model.Key]{},
+		namers:      model.Index[netip.Addr, model.Key]{},
 		externalIPs: model.Index[netip.Addr, model.Key]{},
 		nodeAddrs:   model.Index[netip.Addr, string]{},
 		sharers:     model.Index[string, model.Key]{},
@@ -127,6 +129,7 @@ func (a *Allocator) Apply(change model.Objects) []model.Key {
 	for addr := range r.addrs {
 		a.settle(addr)
 		maps.Copy(r.services, a.holders[addr])
+		maps.Copy(r.services, a.namers[addr])
 	}
 	if r.hope {
 		maps.Copy(r.services, a.waiting)
@@ -161,6 +164,7 @@ func (a *Allocator) setService(r *ripple, key model.Key, service *model.Service)
 		return
 	}
 	a.holders.Remove(key, old.addrs()...)
+	a.namers.Remove(key, old.Request.Addrs...)
 	a.externalIPs.Remove(key, old.ExternalIPs...)
 	a.sharers.Remove(key, old.Sharing.Key)
 	delete(a.services, key)
@@ -173,6 +177,7 @@ func (a *Allocator) setService(r *ripple, key model.Key, service *model.Service)
 		r.services.Add(key)
 	}
 	a.holders.Add(key, next.addrs()...)
+	a.namers.Add(key, next.Request.Addrs...)
 	a.externalIPs.Add(key, next.ExternalIPs...)
 	if next.Sharing.Key != "" {
 		a.sharers.Add(key, next.Sharing.Key)

@@ -33,6 +33,12 @@ func (a *Allocator) decide(e *entry) (decision Decision, waiting bool) {
 	for _, addr := range addrs {
 		d.inspect(addr, met)
 	}
+	for _, addr := range e.promised {
+		// Only a new version ends a promise, and showing this makes one.
+		if !slices.Contains(addrs, addr) {
+			d.warn(model.Problemf(ReasonGrantWithdrawn, "%s was about to be assigned when circumstances changed; nothing needs doing", addr))
+		}
+	}
 	return Decision{Addrs: addrs, Faults: d.faults, PoolPending: e.Request.Malformed || d.moving && !met}, waiting
 }
 

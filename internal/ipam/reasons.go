@@ -21,5 +21,6 @@ const (
 	ReasonPoolMismatch        model.Reason = "PoolMismatch"
 	ReasonAddressDuplicated   model.Reason = "AddressDuplicated"
 	ReasonExternalIPConflict  model.Reason = "ExternalIPConflict"
+	ReasonGrantWithdrawn      model.Reason = "GrantWithdrawn"
 	ReasonSharingEnded        model.Reason = "SharingEnded"
 )
