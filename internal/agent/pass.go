@@ -34,7 +34,8 @@ func (a *Agent) pass(resync bool) {
 	a.withdraw()
 	a.program()
 	if !a.profile.Programmed && a.failure == nil {
-		a.profile.Programmed = true
+		// The holdings of a restart stand until the addresses have been elected.
+		a.profile.Programmed, a.profile.Holds = true, a.view.Peers[a.Self].Profile.Holds
 		a.exchange()
 		// The data plane has just seen all else, and hears of this in the next pass.
 		defer func() { a.pending.Topology = true; a.wake() }()

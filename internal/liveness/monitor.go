@@ -114,14 +114,14 @@ func (m *Monitor) open(ctx context.Context) (conn *net.UDPConn, err error) {
 	}
 	keys := publicKeyring()
 	if m.config.KeyDir == "" {
-		m.options.Log.Warn("no --key-dir: any host that reaches the liveness port can pose as an agent", "port", m.config.Port)
+		m.options.Log.Warn("There is no --key-dir, so any host that reaches the liveness port can pose as an agent", "port", m.config.Port)
 	} else if keys, err = readKeyring(m.config.KeyDir); err != nil {
 		return nil, fmt.Errorf("--key-dir: %w", err)
 	}
 	var saved []savedMember
 	if m.options.StateDir != "" {
 		if saved, err = readSnapshot(m.options.StateDir); err != nil {
-			m.options.Log.Warn("starting without the saved peers", "error", err)
+			m.options.Log.Warn("Starting without the saved peers", "error", err)
 		}
 	}
 	if conn, err = m.socket.listen(ctx); err != nil {
@@ -221,7 +221,7 @@ func (m *Monitor) note(peers map[string]model.Peer) {
 	for name, peer := range peers {
 		counts[peer.Health]++
 		if old, ok := m.peers[name]; ok && (old.Health != peer.Health || old.Settling != peer.Settling) {
-			m.options.Log.Info("node changed", "peer", name, "health", healthNames[peer.Health], "settling", peer.Settling)
+			m.options.Log.Info("A node changed", "peer", name, "health", healthNames[peer.Health], "settling", peer.Settling)
 		}
 	}
 	for health, count := range counts {
@@ -241,9 +241,8 @@ func (m *Monitor) Report(report *model.Report) {
 func (m *Monitor) setProblem(reason model.Reason, err error) {
 	if err == nil {
 		delete(m.problems, reason)
-	} else if m.problems[reason] != err.Error() {
+	} else {
 		m.problems[reason] = err.Error()
-		m.options.Log.Warn(err.Error(), "reason", reason)
 	}
 }
 

@@ -51,6 +51,11 @@ func (o *Owners) Claim(demand model.Demand) model.Claim {
 	e := o.election(demand)
 	claim := model.Claim{Demand: demand}
 	owner := o.best(e, e.admits)
+	if owner == nil && e.anyNodeForwards() {
+		anywhere := *e
+		anywhere.Nodes = nil
+		owner = o.best(&anywhere, anywhere.admits)
+	}
 	if owner != nil {
 		claim.Owner = owner.node.Name
 	}
@@ -147,6 +152,12 @@ func (e *election) rank(c *candidate) uint64 {
 }
 
 func (e *election) wantsSteering() bool { return e.Pool.Forwarding == model.DSR }
+
+// anyNodeForwards reports whether a node outside Nodes could pass the traffic on
+// to them, which serves a neighbour better than silence.
+func (e *election) anyNodeForwards() bool {
+	return len(e.Nodes) > 0 && e.Pool.L2 && e.Pool.Forwarding != model.KubeProxy && !e.Exclusive
+}
 
 func (e *election) heldBy(c *candidate) bool { return e.Stateful && c.Profile.Holds.Has(e.group) }
 

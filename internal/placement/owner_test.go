@@ -185,6 +185,20 @@ func TestOneNodeReportsEachFault(t *testing.T) {
 	}
 }
 
+func TestLocalAddressOutlivesItsNodesAgent(t *testing.T) {
+	for forwarding, want := range map[model.Forwarding]string{model.DSR: "n0", model.NAT: "n0", model.KubeProxy: ""} {
+		e, demand := newElectorate(2), demandsOf(1, false)[0]
+		demand.Nodes, demand.Pool.Forwarding = model.SetOf("n1"), forwarding
+		if got := e.claim("n0", demand).Owner; got != "n1" {
+			t.Errorf("%s: owner %q, want the node with the backend", forwarding, got)
+		}
+		e.setHealth("n1", model.Dead)
+		if got := e.claim("n0", demand).Owner; got != want {
+			t.Errorf("%s: without that node's agent the owner is %q, want %q", forwarding, got, want)
+		}
+	}
+}
+
 func TestRestartingOwnerKeepsStatefulAddress(t *testing.T) {
 	e, demands := newElectorate(3), demandsOf(1, true)
 	owner := e.elect(demands)[demands[0].Addr].Owner

@@ -135,6 +135,7 @@ func (a *Announcer) tendPorts() map[portID]error {
 			failed[id] = fmt.Errorf("opening a packet socket, which needs CAP_NET_RAW: %w", err)
 			continue
 		}
+		a.log.Debug("Listening for neighbours", "link", id.link, "family", id.family)
 		a.ports[id] = conn
 		a.readers.Go(func() { a.answer(id, conn) })
 	}
@@ -213,12 +214,6 @@ func (a *Announcer) noteFaults(failed map[portID]error, groupErr error) bool {
 	slices.SortFunc(faults, func(x, y model.Fault) int { return cmp.Or(x.Addr.Compare(y.Addr), cmp.Compare(x.Message, y.Message)) })
 	if slices.Equal(faults, a.faults) {
 		return false
-	}
-	old := model.SetOf(a.faults...)
-	for _, fault := range faults {
-		if !old.Has(fault) {
-			a.log.Warn(fault.Message, "reason", fault.Reason)
-		}
 	}
 	a.faults = faults
 	return true
