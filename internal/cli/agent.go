@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || windows
 
 package cli
 
@@ -22,8 +22,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"fairlead.dev/fairlead/internal/agent"
-	"fairlead.dev/fairlead/internal/healthcheck"
-	"fairlead.dev/fairlead/internal/node"
 	"fairlead.dev/fairlead/internal/nodereport"
 	"fairlead.dev/fairlead/internal/source"
 	"fairlead.dev/fairlead/internal/source/apiserver"
@@ -88,7 +86,7 @@ func (f *agentFlags) run(ctx context.Context, log *slog.Logger) error {
 
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	parts := agent.Parts{Self: self, Log: log, Metrics: registry, Announcers: []node.Announcer{healthcheck.New()}}
+	parts := agent.Parts{Self: self, Log: log, Metrics: registry}
 	if err := f.connect(&parts); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"fairlead.dev/fairlead/internal/announce/bgp"
 	"fairlead.dev/fairlead/internal/announce/l2"
 	"fairlead.dev/fairlead/internal/dataplane/linux"
+	"fairlead.dev/fairlead/internal/healthcheck"
 	"fairlead.dev/fairlead/internal/liveness"
 	"fairlead.dev/fairlead/internal/source"
 )
@@ -36,6 +37,7 @@ func (f *platformFlags) assemble(parts *agent.Parts, stateDir string) error {
 	parts.DataPlane = plane
 	parts.Liveness = liveness.New(f.liveness, liveness.Options{Self: parts.Self, StateDir: stateDir, Log: parts.Log, Metrics: parts.Metrics})
 	parts.Announcers = append(parts.Announcers,
+		healthcheck.New(),
 		l2.New(parts.Log, parts.Metrics),
 		bgp.New(parts.Log, parts.Metrics),
 	)

@@ -27,6 +27,9 @@ const (
 
 // Server implements node.Announcer.
 type Server struct {
+	// rivalRuns reports whether another proxy should have the ports.
+	rivalRuns func(context.Context) bool
+
 	mu     sync.Mutex
 	checks map[model.Key]check
 }
@@ -37,7 +40,7 @@ type check struct {
 }
 
 // New returns a Server that does nothing until it is run.
-func New() *Server { return &Server{checks: map[model.Key]check{}} }
+func New() *Server { return &Server{rivalRuns: kubeProxyRuns, checks: map[model.Key]check{}} }
 
 // Announce counts the ready backends on this node.
 func (s *Server) Announce(view *node.View, change node.Change) {
@@ -80,7 +83,7 @@ func (s *Server) Run(ctx context.Context, _ func()) error {
 		s.mu.Lock()
 		wanted := maps.Clone(s.checks)
 		s.mu.Unlock()
-		if ctx.Err() != nil || len(wanted) > 0 && kubeProxyRuns(ctx) {
+		if ctx.Err() != nil || len(wanted) > 0 && s.rivalRuns(ctx) {
 			wanted = nil
 		}
 

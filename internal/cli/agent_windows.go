@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/pflag"
+
+	"fairlead.dev/fairlead/internal/agent"
+	"fairlead.dev/fairlead/internal/dataplane/hns"
+	"fairlead.dev/fairlead/internal/healthcheck"
+	"fairlead.dev/fairlead/internal/kube"
+	"fairlead.dev/fairlead/internal/source"
+)
+
+const defaultStateDir = `C:\ProgramData\fairlead`
+
+// platformFlags are the agent's settings on Windows, by kube-proxy's names.
+type platformFlags struct {
+	hns                 hns.Options
+	sourceVIP           string
+	healthAddress       string
+	forwardHealthChecks bool
+	rootEndpoint        string
+}
+
+func (f *platformFlags) addTo(flags *pflag.FlagSet, objects *source.Options) {
+	objects.AllServices = true
+	addNetworkFlag(flags, &f.hns)
+	flags.StringVar(&f.sourceVIP, "source-vip", "", "address, reserved in the node's pod range, that balanced traffic comes from; Overlay needs one")
+	flags.StringVar(&f.hns.SourceEndpoint, "source-vip-endpoint", "", "HNS endpoint whose address is the source VIP, in place of --source-vip")
+	flags.BoolVar(&f.hns.DSR, "enable-dsr", false, "use direct server return for cluster IPs")
+	flags.StringVar(&f.healthAddress, "healthz-bind-address", "0.0.0.0:10256", "where outside load balancers probe the node; empty for nowhere")
+	flags.BoolVar(&f.forwardHealthChecks, "forward-healthcheck-vip", false, "also take the probes that are sent to a load balancer's own address")
+	flags.StringVar(&f.rootEndpoint, "root-hnsendpoint-name", "cbr0", "the host's HNS endpoint, to which those probes are forwarded")
+}
+
+func addNetworkFlag(flags *pflag.FlagSet, options *hns.Options) {
+	flags.StringVar(&options.Network, "network-name", "", "the pods' HNS network (default: $KUBE_NETWORK)")
+}
+
+// assemble adds the data plane, and what answers the probes meant for kube-proxy.
+func (f *platformFlags) assemble(parts *agent.Parts, stateDir string) (err error) {
+	options := f.hns
+	if text := strings.TrimSpace(f.sourceVIP); text != "" {
+		if options.SourceVIP, err = kube.ParseAddr(text); err != nil {
+			return fmt.Errorf("--source-vip %q is not an IP address", f.sourceVIP)
+		}
+	}
+	if f.forwardHealthChecks {
+		options.HealthEndpoint = strings.TrimSpace(f.rootEndpoint)
+	}
+	var listener net.Listener
+	if address := strings.TrimSpace(f.healthAddress); address != "" {
+		// This also keeps the agent from working against a kube-proxy.
+		if listener, err = new(net.ListenConfig).Listen(context.Background(), "tcp", address); err != nil {
+			return fmt.Errorf("--healthz-bind-address (is kube-proxy still running?): %w", err)
+		}
+		options.HealthPort = netip.MustParseAddrPort(listener.Addr().String()).Port()
+	}
+	parts.Announcers = append(parts.Announcers, healthcheck.NewProxy(listener))
+	parts.DataPlane, err = newHNSPlane(options, stateDir, parts.Log, parts.Metrics)
+	return err
+}
+
+func newHNSPlane(options hns.Options, stateDir string, log *slog.Logger, metrics prometheus.Registerer) (*hns.Plane, error) {
+	options.Network = strings.TrimSpace(cmp.Or(options.Network, os.Getenv("KUBE_NETWORK")))
+	options.SourceEndpoint = strings.TrimSpace(options.SourceEndpoint)
+	return hns.New(hns.Config{
+		Options: options, Host: hns.System{}, Interfaces: hns.Interfaces,
+		LedgerPath: filepath.Join(stateDir, "hns.json"), Log: log, Metrics: metrics,
+	})
+}

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/windows"
+	"golang.org/x/sys/windows/svc"
+)
+
+// maxLogSize is the size at which a service's log is set aside for a new one.
+const maxLogSize = 16 << 20
+
+func init() { register(serviceCommand) }
+
+func serviceCommand(*app) *cobra.Command {
+	var logPath string
+	cmd := &cobra.Command{
+		Use:     "service [--log-file FILE] COMMAND [FLAG...]",
+		Short:   "Run a command as a Windows service; for the service manager to call",
+		Example: `  sc.exe create fairlead start= auto depend= hns binPath= "C:\k\fairlead.exe service agent --network-name cbr0 --kubeconfig C:\k\fairlead.conf"`,
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			err := svc.Run("fairlead", &service{parent: cmd.Context, args: args, log: &logFile{path: logPath}})
+			if errors.Is(err, windows.ERROR_FAILED_SERVICE_CONTROLLER_CONNECT) {
+				return fmt.Errorf("only the service manager can run this; from a console, run 'fairlead %s'", args[0])
+			}
+			return err
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	cmd.Flags().StringVar(&logPath, "log-file", filepath.Join(defaultStateDir, "fairlead.log"), "file for the log, since a service has no console")
+	return cmd
+}
+
+// service runs one command line for the service manager.
+type service struct {
+	parent func() context.Context
+	args   []string
+	log    io.Writer
+}
+
+// Execute implements [svc.Handler]. A command that fails gives the exit code 1,
+// so that the manager's recovery actions apply.
+func (s *service) Execute(_ []string, requests <-chan svc.ChangeRequest, status chan<- svc.Status) (specific bool, code uint32) {
+	ctx, stop := context.WithCancel(s.parent())
+	defer stop()
+	root := NewRoot()
+	root.SetArgs(s.args)
+	root.SetOut(s.log)
+	root.SetErr(s.log)
+	done := make(chan error, 1)
+	go func() { done <- root.ExecuteContext(ctx) }()
+
+	status <- svc.Status{State: svc.Running, Accepts: svc.AcceptStop | svc.AcceptShutdown}
+	for {
+		select {
+		case err := <-done:
+			if err != nil {
+				_, _ = fmt.Fprintln(s.log, "fairlead:", err)
+				return true, 1
+			}
+			return false, 0
+		case request := <-requests:
+			if request.Cmd == svc.Stop || request.Cmd == svc.Shutdown {
+				status <- svc.Status{State: svc.StopPending}
+				stop()
+			} else {
+				status <- request.CurrentStatus
+			}
+		}
+	}
+}
+
+// logFile keeps a log and the one before it. It opens the file for each line:
+// lines are few, and Windows lets nobody move a file that is open.
+type logFile struct {
+	mu   sync.Mutex
+	path string
+}
+
+func (l *logFile) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if info, err := os.Stat(l.path); err != nil {
+		_ = os.MkdirAll(filepath.Dir(l.path), 0o700) // Opening reports a failure.
+	} else if info.Size() >= maxLogSize {
+		_ = os.Rename(l.path, l.path+".1") // A reader may hold it; the next line tries again.
+	}
+	file, err := os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return 0, err
+	}
+	n, err := file.Write(line)
+	return n, errors.Join(err, file.Close())
+}
