@@ -4,6 +4,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 
+BIN ?= bin
 VERSION ?= $(shell sed -n 's/^appVersion: *//p' deploy/chart/Chart.yaml)
 LDFLAGS = -s -w -X fairlead.dev/fairlead/internal/cli.version=$(VERSION)
 
@@ -21,7 +22,12 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/fairlead
-	go build -ldflags '$(LDFLAGS)' -o bin/fairlead ./cmd/fairlead
+	go build -ldflags '$(LDFLAGS)' -o $(BIN)/fairlead ./cmd/fairlead
+
+demo: ## Show balancing and failover, with no cluster (asks for root to run)
+	@echo 'Building, which takes a few minutes the first time.'
+	@go build -ldflags '$(LDFLAGS)' -o $(BIN)/ ./cmd/fairlead ./internal/lab/demo
+	@$(BIN)/demo $(BIN)/fairlead
 
 tools: ## Install what the tests need
 	@tools/install.sh debian:test kubernetes helm etcd
@@ -30,7 +36,7 @@ unit: ## Run the tests that need neither root nor tools
 	go test $(TEST_FLAGS) ./...
 
 # The packages under test/ measure gaps and run whole clusters, so each has the machine to itself.
-test: export FAIRLEAD_BINARY := $(CURDIR)/bin/fairlead
+test: export FAIRLEAD_BINARY := $(abspath $(BIN))/fairlead
 test: tools build ## Install what the tests need, then run them all
 	status=0; \
 	$(LAB_TEST) $$(go list -tags lab ./... | grep -v '^fairlead.dev/fairlead/test/') || status=1; \

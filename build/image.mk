@@ -4,7 +4,7 @@ COMMAND ?= fairlead
 ARCHS ?= amd64 arm64
 IMAGE_FILE ?= dist/image.tar
 
-IMAGE_BINARIES = $(ARCHS:%=bin/linux-%/$(COMMAND))
+IMAGE_BINARIES = $(ARCHS:%=$(BIN)/linux-%/$(COMMAND))
 MKIMAGE = go run ./internal/image/mkimage -name '$(IMAGE)' -version '$(VERSION)'
 
 .PHONY: image push FORCE
@@ -21,11 +21,11 @@ define cross_build
 GOOS=$(word 1,$(platform)) GOARCH=$(word 2,$(platform)) go build $(BUILD_FLAGS) -ldflags '$(LDFLAGS)' -o $@ ./cmd/$(basename $(@F))
 endef
 
-bin/%/fairlead: FORCE
+$(BIN)/%/fairlead: FORCE
 	$(cross_build)
 
-bin/%/fairlead.exe: FORCE
+$(BIN)/%/fairlead.exe: FORCE
 	$(cross_build)
 
-bin/%/fairlead-gce: FORCE
+$(BIN)/%/fairlead-gce: FORCE
 	$(cross_build)

@@ -1,4 +1,4 @@
-WINDOWS_BINARY := bin/windows-amd64/fairlead.exe
+WINDOWS_BINARY := $(BIN)/windows-amd64/fairlead.exe
 # WINDOWS_BASE is Microsoft's base image for HostProcess containers, wherever you pull it from.
 WINDOWS_IMAGE = -name '$(IMAGE)-windows' -windows-base '$(or $(WINDOWS_BASE),$(error Set WINDOWS_BASE: see docs/windows.md))'
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints the chart, with its default values, as one manifest for kubectl.
+# Prints the chart, or a package of it, with its default values, as one manifest for kubectl.
 set -euo pipefail
 
 cat <<'END'
@@ -11,5 +11,5 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 END
-helm template fairlead "$(dirname "$0")/../deploy/chart" --namespace fairlead-system --include-crds --kube-version 1.34.0 |
+helm template fairlead "${1:-$(dirname "$0")/../deploy/chart}" --namespace fairlead-system --include-crds --kube-version 1.34.0 |
   grep -v -e '^ *$' -e '^# Source: ' -e 'helm.sh/chart: ' -e 'app.kubernetes.io/managed-by: Helm$' | awk '$0 != "---" || $0 != last; { last = $0 }'

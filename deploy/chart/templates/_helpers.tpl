@@ -13,7 +13,9 @@ app.kubernetes.io/managed-by: {{ $.Release.Service }}
 {{- end }}
 
 {{- define "fairlead.imageTag" -}}
-{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- /* Helm reads a number in a file as a float, and would print a long one with an exponent. */ -}}
+{{ kindIs "string" $tag | ternary $tag (int64 $tag) }}
 {{- end }}
 
 {{- define "fairlead.image" -}}
