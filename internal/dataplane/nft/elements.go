@@ -90,9 +90,12 @@ func (t *table) use(wanted bool, f *model.Forward) {
 			element(setAllowed, frontend+addrBytes(prefix.Addr())+frontend+addrBytes(netipx.PrefixLastIP(prefix)), "")
 		}
 	}
-	verdict(setInside, pickChain(len(f.Targets), f.Affinity))
+	verdict(setInside, pickChain(len(f.Targets)))
 	if f.Outside != len(f.Targets) {
-		verdict(setOutside, pickChain(f.Outside, f.Affinity))
+		verdict(setOutside, pickChain(f.Outside))
+	}
+	if f.Affinity > 0 {
+		verdict(setSticky, rememberChain(f.Affinity))
 	}
 	for slot, target := range f.Targets {
 		element(setTargets, frontend+wordBytes(slot), targetBytes(target.AddrPort))

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -20,7 +19,7 @@ import (
 )
 
 // sweepAffinities makes the table forget the clients of targets that have gone.
-func (t *table) sweepAffinities(conn *nftables.Conn, remaining survivors) error {
+func (t *table) sweepAffinities(conn connection, remaining survivors) error {
 	byKey := map[string]model.Set[netip.AddrPort]{}
 	for frontend, targets := range remaining {
 		if model.FamilyOf(frontend.Addr) == t.ipFamily {
@@ -30,19 +29,21 @@ func (t *table) sweepAffinities(conn *nftables.Conn, remaining survivors) error 
 	if len(byKey) == 0 || t.state != intact {
 		return nil
 	}
-	clients, err := t.readElements(conn, setAffinity)
+	clients, err := t.readElements(conn.Conn, setAffinity)
 	if err != nil {
 		return err
 	}
-	var stale []nftables.SetElement
+	var stale []element
 	for key, target := range clients {
 		if targets, ok := byKey[key[:len(key)-int(t.addr.Bytes)]]; ok && !targets.Has(parseTarget([]byte(target))) {
-			stale = append(stale, nftables.SetElement{Key: []byte(key), Val: []byte(target), Timeout: time.Second})
+			stale = append(stale, element{key, target})
 		}
 	}
 	// Deleting an element that has just expired would fail the whole transaction.
-	set := t.sets[setAffinity]
-	if err := errors.Join(inChunks(conn.SetAddElements, set, stale), inChunks(conn.SetDeleteElements, set, stale), conn.Flush()); err != nil {
+	b := &batch{table: t.handle}
+	b.addElements(t.sets[setAffinity], stale)
+	b.deleteElements(t.sets[setAffinity], stale)
+	if err := b.send(conn.socket); err != nil {
 		return fmt.Errorf("forgetting affinities: %w", err)
 	}
 	return nil

@@ -33,11 +33,11 @@ func (t *table) signature(r clause) []byte {
 
 // observe reads what the kernel holds into the ledgers.
 func (t *table) observe(conn connection) error {
-	if _, err := conn.ListTableOfFamily(TableName, t.family); errors.Is(err, unix.ENOENT) {
+	if _, err := conn.ListTableOfFamily(t.handle.Name, t.family); errors.Is(err, unix.ENOENT) {
 		t.state = absent
 		return nil
 	} else if err != nil {
-		return fmt.Errorf("reading nftables table %s: %w", TableName, err)
+		return fmt.Errorf("reading nftables table %s: %w", t.handle.Name, err)
 	}
 	signatures, err := t.readSignatures(conn.socket)
 	if err != nil {
@@ -89,14 +89,11 @@ func (t *table) recognise(signatures map[string]string) (numbered map[string]str
 // library cannot decode every rule that it can write, so this asks by itself.
 func (t *table) readSignatures(socket *netlink.Conn) (map[string]string, error) {
 	const headerSize = 4
-	filter, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.NFTA_RULE_TABLE, Data: []byte(TableName + "\x00")}})
+	dump, err := request(t.handle, unix.NFT_MSG_GETRULE, netlink.Dump, func(attributes) {})
 	if err != nil {
 		return nil, err
 	}
-	replies, err := socket.Execute(netlink.Message{
-		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETRULE, Flags: netlink.Request | netlink.Dump},
-		Data:   append([]byte{byte(t.family), unix.NFNETLINK_V0, 0, 0}, filter...),
-	})
+	replies, err := socket.Execute(dump)
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +168,7 @@ func (t *table) inspect(conn *nftables.Conn, p *model.Programmed) (map[setName]m
 		p.Backends = append(p.Backends, parseTarget([]byte(sets[setTargets][frontend+wordBytes(slot)])))
 	}
 	p.Outside = len(p.Backends)
-	if n, _, ok := parsePickChain(sets[setOutside][frontend]); ok {
+	if n, ok := chainNumber(sets[setOutside][frontend], pickFormat); ok {
 		p.Outside = min(int(n), len(p.Backends))
 	}
 	return sets, nil

@@ -43,6 +43,7 @@ const (
 	setTargets    setName = "targets"     // frontend . slot → target
 	setLocal      setName = "local"       // address of a target on this node, twice
 	setForeign    setName = "foreign"     // address of a target outside the cluster
+	setSticky     setName = "sticky"      // frontend → chain that remembers the target
 	setAffinity   setName = "affinity"    // frontend . client → target; written by the rules
 )
 
@@ -81,6 +82,7 @@ func (d dialect) sets() []*nftables.Set {
 		mapping(setTargets, frontend(nftables.TypeMark), target),
 		set(setLocal, join(d.addr, d.addr)),
 		set(setForeign, d.addr),
+		mapping(setSticky, frontend(), nftables.TypeVerdict),
 		affinity,
 	}
 }
@@ -90,7 +92,9 @@ type chain struct {
 	rules []clause
 }
 
-func plain(name string, rules ...clause) chain { return chain{nftables.Chain{Name: name}, rules} }
+func plain(name string, rules ...clause) chain {
+	return chain{nftables.Chain{Name: name}, rules}
+}
 
 func hooked(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority, rules ...clause) chain {
 	return chain{nftables.Chain{Name: name, Type: kind, Hooknum: hook, Priority: &priority}, rules}
@@ -106,9 +110,13 @@ const (
 
 const chainNoBackend = "no_backend"
 
-// frontend is the key of a packet's frontend.
+// frontend is the key of a packet's frontend before translation, and flow after it.
 func (d dialect) frontend(more ...field) []field {
 	return append([]field{d.daddr, l4proto, dport}, more...)
+}
+
+func (d dialect) flow(more ...field) []field {
+	return append([]field{d.ctDaddr, l4proto, ctDport}, more...)
 }
 
 // chains returns the chains that are always there. NAT chains see only the first
@@ -120,6 +128,7 @@ func (d dialect) chains(overlayPort uint16) []chain {
 		// With bridge netfilter, frames that only cross an uplink's bridge come here too.
 		passingBy = rule(onUplink, is(iiftype, binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...), notIn(setMACs, etherDaddr))
 		toOverlay = rule(is(l4proto, unix.IPPROTO_UDP), is(dport, be16(overlayPort)...))
+		ours      = rule(translated(true), in(setAddresses, d.ctDaddr))
 		remote    = notIn(setLocal, d.daddr, d.daddr)
 		toSelf    = is(daddrType, host32(unix.RTN_LOCAL)...)
 	)
@@ -136,7 +145,8 @@ func (d dialect) chains(overlayPort uint16) []chain {
 			jump("from_inside")),
 		plain("admit",
 			rule(is(l4proto, d.icmp), is(icmpType, d.echo), d.dnatAddr(setPing, l4proto)),
-			rule(in(setRestricted, d.frontend()...), notIn(setAllowed, d.frontend(d.saddr)...), count(DropSourceRange), drop)),
+			rule(in(setRestricted, d.frontend()...), notIn(setAllowed, d.frontend(d.saddr)...), count(DropSourceRange), drop),
+			d.dnat(setAffinity, d.frontend(d.saddr)...)),
 		plain("from_inside",
 			vmap(setInside, d.frontend()...),
 			rule(count(DropClosedPort), jump("refuse"))),
@@ -146,10 +156,13 @@ func (d dialect) chains(overlayPort uint16) []chain {
 			rule(is(l4proto, unix.IPPROTO_TCP), reset),
 			d.rejectPort()),
 
+		hooked("input", nat, nftables.ChainHookInput, beforeSNAT,
+			rule(ours, vmap(setSticky, d.flow()...))),
 		hooked("postrouting", nat, nftables.ChainHookPostrouting, beforeSNAT,
-			rule(translated(true), in(setAddresses, d.ctDaddr), jump("leaving"))),
+			rule(ours, jump("leaving"))),
 		// A flow keeps its client's address unless the reply would miss this node.
 		plain("leaving",
+			vmap(setSticky, d.flow()...),
 			rule(onUplink, remote, jump("hide_client")),
 			rule(in(setForeign, d.daddr), remote, jump("hide_client")),
 			rule(in(setLocal, d.saddr, d.daddr), masquerade),
@@ -179,33 +192,35 @@ func (d dialect) chains(overlayPort uint16) []chain {
 	}
 }
 
-// A rule cannot take a modulus or a timeout from a map, so each pair that is in
-// use has a chain, which all frontends with those numbers share.
-func pickChain(targets int, affinity time.Duration) string {
+// A rule cannot take a modulus or a timeout from a map, so each number that is
+// in use has a chain, which all frontends with that number share.
+const (
+	pickFormat     = "pick_%d"
+	rememberFormat = "remember_%d"
+)
+
+func pickChain(targets int) string {
 	if targets == 0 {
 		return chainNoBackend
 	}
-	return fmt.Sprintf(pickFormat, targets, affinity/time.Second)
+	return fmt.Sprintf(pickFormat, targets)
 }
 
-const pickFormat = "pick_%d_keep_%d"
-
-// parsePickChain undoes pickChain.
-func parsePickChain(name string) (targets uint32, affinity time.Duration, ok bool) {
-	_, err := fmt.Sscanf(name, pickFormat, &targets, &affinity)
-	return targets, affinity * time.Second, err == nil
+func rememberChain(timeout time.Duration) string {
+	return fmt.Sprintf(rememberFormat, timeout/time.Second)
 }
 
-// numberedChain returns the chain that pickChain named.
+// chainNumber returns the number in a chain's name, if the name has that format.
+func chainNumber(name, format string) (n uint32, ok bool) {
+	_, err := fmt.Sscanf(name, format, &n)
+	return n, err == nil
+}
+
+// numberedChain returns the chain that pickChain or rememberChain named.
 func (d dialect) numberedChain(name string) (chain, bool) {
-	targets, affinity, ok := parsePickChain(name)
-	slot, client := d.frontend(d.slot(targets)), d.frontend(d.saddr)
-	if affinity == 0 {
-		return plain(name, d.dnat(setTargets, slot...)), ok
+	if targets, ok := chainNumber(name, pickFormat); ok {
+		return plain(name, d.dnat(setTargets, d.frontend(d.slot(targets))...)), true
 	}
-	return plain(name,
-		remember(setAffinity, client, setTargets, slot, affinity),
-		d.dnat(setAffinity, client...),
-		d.dnat(setTargets, slot...), // when there is no room to remember
-	), ok
+	seconds, ok := chainNumber(name, rememberFormat)
+	return plain(name, update(setAffinity, d.flow(d.ctSaddr), []field{d.daddr, dport}, time.Duration(seconds)*time.Second)), ok
 }

@@ -51,8 +51,7 @@ func payload(base expr.PayloadBase, offset uint32, kind nftables.SetDatatype) fi
 	}}
 }
 
-// tracked is a field of the flow, in its original direction. It must be a whole
-// key: nft 1.0 crashes when it lists one that is part of a longer key.
+// tracked is a field of the flow, in its original direction.
 func tracked(key expr.CtKey, kind nftables.SetDatatype) field {
 	return field{kind, func(r uint32) clause { return clause{&expr.Ct{Key: key, Register: r}} }}
 }
@@ -66,6 +65,7 @@ var (
 	sport      = payload(expr.PayloadBaseTransportHeader, 0, nftables.TypeInetService)
 	dport      = payload(expr.PayloadBaseTransportHeader, 2, nftables.TypeInetService)
 	icmpType   = payload(expr.PayloadBaseTransportHeader, 0, nftables.TypeICMPType)
+	ctDport    = tracked(expr.CtKeyPROTODST, nftables.TypeInetService)
 	daddrType  = field{nftables.TypeFIBAddr, func(r uint32) clause {
 		return clause{&expr.Fib{Register: r, FlagDADDR: true, ResultADDRTYPE: true}}
 	}}
@@ -76,7 +76,7 @@ type dialect struct {
 	family                   nftables.TableFamily
 	addr                     nftables.SetDatatype
 	saddr, daddr             field
-	ctDaddr                  field
+	ctSaddr, ctDaddr         field
 	icmp, echo, portIsClosed byte
 }
 
@@ -89,7 +89,7 @@ func dialectOf(family model.Family) dialect {
 	}
 	d.saddr = payload(expr.PayloadBaseNetworkHeader, source, d.addr)
 	d.daddr = payload(expr.PayloadBaseNetworkHeader, source+d.addr.Bytes, d.addr)
-	d.ctDaddr = tracked(expr.CtKeyDST, d.addr)
+	d.ctSaddr, d.ctDaddr = tracked(expr.CtKeySRC, d.addr), tracked(expr.CtKeyDST, d.addr)
 	return d
 }
 
@@ -168,14 +168,12 @@ func (d dialect) snat(set setName, key ...field) clause {
 	return translate(expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(d.family), FullyRandom: true}, set, key)
 }
 
-// remember copies a value from one map into another, unless that has the key
-// already. Either way the key is kept for timeout from now.
-func remember(into setName, key []field, from setName, fromKey []field, timeout time.Duration) clause {
-	value := lookup(expr.Lookup{SetName: string(from), IsDestRegSet: true, DestRegister: firstRegister}, fromKey)
-	const keyRegister = firstRegister + 5 // after an address and a port
-	keyLoads, _ := load(keyRegister, key...)
-	return rule(value, keyLoads, clause{&expr.Dynset{
-		Operation: unix.NFT_DYNSET_OP_UPDATE, SetName: string(into), SrcRegKey: keyRegister, SrcRegData: firstRegister, Timeout: timeout,
+// update writes an element into a map, or keeps the one there for timeout from now.
+func update(set setName, key, value []field, timeout time.Duration) clause {
+	keyLoads, next := load(firstRegister, key...)
+	valueLoads, _ := load(next, value...)
+	return rule(keyLoads, valueLoads, clause{&expr.Dynset{
+		Operation: unix.NFT_DYNSET_OP_UPDATE, SetName: string(set), SrcRegKey: firstRegister, SrcRegData: next, Timeout: timeout,
 	}})
 }
 

@@ -4,10 +4,8 @@ package nft
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
 
 	"fairlead.dev/fairlead/internal/dataplane/ledger"
 	"fairlead.dev/fairlead/internal/model"
@@ -15,9 +13,6 @@ import (
 
 // TableName is the name of the table in each family.
 const TableName = "fairlead"
-
-// elementsPerMessage keeps a list of elements within netlink's 64 KiB.
-const elementsPerMessage = 256
 
 // table is the table of one family. It exists only while it has work to do.
 type table struct {
@@ -64,21 +59,22 @@ func newTable(family model.Family, overlayPort uint16) *table {
 }
 
 // write brings the kernel up to date in one transaction.
-func (t *table) write(conn *nftables.Conn) error {
+func (t *table) write(conn connection) error {
 	next := intact
 	if t.frontends == 0 && !t.hasNodes {
 		next = absent
 	}
+	b := &batch{table: t.handle}
 	if t.state != absent && (t.state == damaged || next == absent) {
-		conn.DelTable(t.handle)
+		b.deleteTable()
 	}
 	if next == absent {
 		t.forget()
-	} else if err := t.queue(conn); err != nil {
-		return err
+	} else {
+		t.queue(b)
 	}
-	if err := conn.Flush(); err != nil {
-		return fmt.Errorf("writing nftables table %s for %s: %w", TableName, t.ipFamily, err)
+	if err := b.send(conn.socket); err != nil {
+		return fmt.Errorf("writing nftables table %s for %s: %w", t.handle.Name, t.ipFamily, err)
 	}
 	if t.state = next; next == intact {
 		t.numbered.SettleAll()
@@ -97,90 +93,57 @@ func (t *table) forget() {
 	}
 }
 
-func (t *table) queue(conn *nftables.Conn) error {
+func (t *table) queue(b *batch) {
 	if t.state != intact {
 		t.forget()
-		if err := t.queueFrame(conn); err != nil {
-			return err
-		}
+		t.queueFrame(b)
 	}
 	// A chain must be there before an element names it, and until none does.
 	var unused []string
 	for change := range t.numbered.Changes() {
 		if c, _ := t.numberedChain(change.Key); change.Wanted {
-			t.queueChains(conn, c)
+			t.queueChains(b, c)
 		} else {
 			unused = append(unused, change.Key)
 		}
 	}
 	for name, elements := range t.elements {
-		if err := queueElements(conn, t.sets[name], elements); err != nil {
-			return err
+		var stale, fresh []element
+		for change := range elements.Changes() {
+			if change.Present {
+				stale = append(stale, element{key: change.Key})
+			}
+			if change.Wanted {
+				fresh = append(fresh, element{change.Key, change.Value})
+			}
 		}
+		b.deleteElements(t.sets[name], stale)
+		b.addElements(t.sets[name], fresh)
 	}
 	for _, name := range unused {
-		conn.DelChain(&nftables.Chain{Table: t.handle, Name: name})
+		b.deleteChain(name)
 	}
-	return nil
 }
 
 // queueFrame makes all that does not depend on the Services.
-func (t *table) queueFrame(conn *nftables.Conn) error {
-	conn.AddTable(t.handle)
+func (t *table) queueFrame(b *batch) {
+	b.addTable()
 	for _, reason := range dropReasons {
-		conn.AddObj(&nftables.CounterObj{Table: t.handle, Name: string(reason)})
+		b.addCounter(string(reason))
 	}
 	for _, set := range t.sets {
-		if err := conn.AddSet(set, nil); err != nil {
-			return fmt.Errorf("set %s: %w", set.Name, err)
-		}
+		b.addSet(set)
 	}
-	t.queueChains(conn, t.fixed...)
-	return nil
+	t.queueChains(b, t.fixed...)
 }
 
-func (t *table) queueChains(conn *nftables.Conn, chains ...chain) {
-	for i := range chains {
-		chains[i].Table = t.handle
-		conn.AddChain(&chains[i].Chain)
+func (t *table) queueChains(b *batch, chains ...chain) {
+	for _, c := range chains {
+		b.addChain(c.Chain)
 	}
 	for _, c := range chains {
 		for _, r := range c.rules {
-			conn.AddRule(&nftables.Rule{Table: t.handle, Chain: &c.Chain, Exprs: r, UserData: t.signature(r)})
+			b.addRule(c.Name, r, t.signature(r))
 		}
 	}
-}
-
-func queueElements(conn *nftables.Conn, set *nftables.Set, elements *ledger.Ledger[string, string]) error {
-	var stale, fresh []nftables.SetElement
-	for change := range elements.Changes() {
-		element := nftables.SetElement{Key: []byte(change.Key)}
-		if set.Interval {
-			element.Key, element.KeyEnd = element.Key[:set.KeyType.Bytes], element.Key[set.KeyType.Bytes:]
-		}
-		if change.Present {
-			stale = append(stale, element)
-		}
-		if set.DataType == nftables.TypeVerdict {
-			element.VerdictData = &expr.Verdict{Kind: expr.VerdictJump, Chain: change.Value}
-		} else {
-			element.Val = []byte(change.Value)
-		}
-		if change.Wanted {
-			fresh = append(fresh, element)
-		}
-	}
-	if err := inChunks(conn.SetDeleteElements, set, stale); err != nil {
-		return err
-	}
-	return inChunks(conn.SetAddElements, set, fresh)
-}
-
-func inChunks(queue func(*nftables.Set, []nftables.SetElement) error, set *nftables.Set, elements []nftables.SetElement) error {
-	for chunk := range slices.Chunk(elements, elementsPerMessage) {
-		if err := queue(set, chunk); err != nil {
-			return fmt.Errorf("set %s: %w", set.Name, err)
-		}
-	}
-	return nil
 }

@@ -124,10 +124,10 @@ func (tr *Translator) Commit(resync bool) error {
 					return err
 				}
 			}
-			if err := t.write(conn.Conn); err != nil {
+			if err := t.write(conn); err != nil {
 				return err
 			}
-			if err := t.sweepAffinities(conn.Conn, tr.affinities); err != nil {
+			if err := t.sweepAffinities(conn, tr.affinities); err != nil {
 				return err
 			}
 		}
