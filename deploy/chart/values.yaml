@@ -53,6 +53,8 @@ agent:
   httpPort: 9473
   livenessPort: 9471
   overlayPort: 9472
+  # The TCP port on which the API server reaches an agent, for `fairlead status` and `explain`.
+  introspectionPort: 9475
   # How agents watch each other: see docs/failover.md.
   liveness:
     # Time between probes, and the silence after which a node is dead.

@@ -42,6 +42,8 @@ type agentFlags struct {
 	stateDir    string
 	httpAddress string
 	platform    platformFlags
+
+	introspection introspection
 }
 
 func agentCommand(a *app) *cobra.Command {
@@ -65,6 +67,7 @@ func agentCommand(a *app) *cobra.Command {
 	flags.StringVar(&f.namespace, "namespace", "", "namespace that Fairlead is installed in (default: the pod's own)")
 	flags.StringVar(&f.stateDir, "state-dir", defaultStateDir, "directory for what lets the agent restart without the API server")
 	flags.StringVar(&f.httpAddress, "http-address", ":9473", "where to serve /metrics, /healthz and /readyz")
+	flags.StringVar(&f.introspection.address, "introspection-address", ":9475", "where to answer status and explain, in a cluster; empty for nowhere")
 	f.platform.addTo(flags, &f.source)
 	cmd.MarkFlagsMutuallyExclusive("from", "kubeconfig")
 	cmd.MarkFlagsMutuallyExclusive("from", "api-server")
@@ -104,6 +107,7 @@ func (f *agentFlags) run(ctx context.Context, log *slog.Logger) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return loop.Run(ctx) })
 	group.Go(func() error { return serveHTTP(ctx, listener, mux) })
+	group.Go(func() error { f.introspection.serve(ctx, loop); return nil })
 	return group.Wait()
 }
 
@@ -119,9 +123,11 @@ func (f *agentFlags) connect(parts *agent.Parts) error {
 	if err != nil {
 		return err
 	}
+	namespace := cmp.Or(f.namespace, ownNamespace())
 	origin := apiserver.New(apiserver.Config{
-		Options: f.source, Server: server, Namespace: cmp.Or(f.namespace, ownNamespace()), Log: parts.Log, Metrics: parts.Metrics,
+		Options: f.source, Server: server, Namespace: namespace, Log: parts.Log, Metrics: parts.Metrics,
 	})
+	f.introspection.server, f.introspection.namespace, f.introspection.staleness = server, namespace, origin.Staleness
 	parts.Source = saved.New(origin, filepath.Join(f.stateDir, "cluster.json"), parts.Log)
 	parts.Publisher = nodereport.New(nodereport.Config{Server: server, Node: parts.Self, Log: parts.Log, Metrics: parts.Metrics})
 	return nil

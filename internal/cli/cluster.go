@@ -17,12 +17,13 @@ const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 // clusterFlags say how to reach the API server.
 type clusterFlags struct {
-	kubeconfig, context, apiServer string
+	kubeconfig, apiServer string
+	overrides             clientcmd.ConfigOverrides
 }
 
 func (f *clusterFlags) addTo(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file (default: $KUBECONFIG, ~/.kube/config, then the pod's service account)")
-	flags.StringVar(&f.context, "context", "", "kubeconfig context to use")
+	flags.StringVar(&f.overrides.CurrentContext, "context", "", "kubeconfig context to use")
 	flags.StringVar(&f.apiServer, "api-server", "", "address of the API server, as a URL or HOST:PORT, for where its cluster IP does not work")
 }
 
@@ -30,7 +31,7 @@ func (f *clusterFlags) addTo(flags *pflag.FlagSet) {
 func (f *clusterFlags) loader() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.kubeconfig
-	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context})
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &f.overrides)
 }
 
 // config returns the client configuration. It makes no request, and leaves

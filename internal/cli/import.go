@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/kubernetes"
@@ -57,7 +58,8 @@ func addInstallNamespaceFlag(cmd *cobra.Command, namespace *string) {
 }
 
 func (f *importFlags) read(cmd *cobra.Command, paths []string) (documents []manifest.Document, err error) {
-	if len(paths) == 0 && !f.fromCluster && f.cluster == (clusterFlags{}) && isPiped(cmd.InOrStdin()) {
+	namesCluster := f.fromCluster || slices.ContainsFunc([]string{"kubeconfig", "context", "api-server"}, cmd.Flags().Changed)
+	if len(paths) == 0 && !namesCluster && isPiped(cmd.InOrStdin()) {
 		paths = []string{"-"}
 	}
 	if len(paths) == 0 || f.fromCluster {

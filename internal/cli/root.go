@@ -37,7 +37,7 @@ func Main(extraProviders ...provider.Definition) int {
 	defer stop()
 	context.AfterFunc(ctx, stop)
 
-	if err := NewRoot(extraProviders...).ExecuteContext(ctx); err != nil {
+	if err := invokedAs(NewRoot(extraProviders...), os.Args).ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, "fairlead:", err)
 		return 1
 	}

@@ -101,7 +101,7 @@ func Convert(documents []manifest.Document, namespace string) *Result {
 			c.readMetalLB(document)
 		case document.Group == "cilium.io":
 			c.readCilium(document)
-		case document.GroupKind() == schema.GroupKind{Kind: "ConfigMap"}:
+		case document.Group == "" && strings.EqualFold(document.Kind, "ConfigMap"):
 			c.readConfigMap(document)
 		}
 	}

@@ -34,3 +34,8 @@ type Claim struct {
 	// not properly announced.
 	Fault Fault
 }
+
+// Advertised reports whether the node self offers its BGP peers a route for the address.
+func (c Claim) Advertised(self string) bool {
+	return c.Pool != nil && c.Pool.BGP && c.Eligible && (!c.Exclusive || c.Owner == self)
+}

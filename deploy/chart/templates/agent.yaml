@@ -28,6 +28,7 @@ spec:
             {{- range $timer, $duration := $values.liveness }}
             - --liveness-{{ $timer }}={{ $duration }}
             {{- end }}
+            - --introspection-address=:{{ $values.introspectionPort }}
             - --overlay-port={{ $values.overlayPort }}
             - --dispatch={{ $values.dispatch }}
             {{- with $values.uplinks }}
@@ -42,7 +43,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: {{ $values.httpPort }}}
-            - {name: introspection, containerPort: 9475}
+            - {name: introspection, containerPort: {{ $values.introspectionPort }}}
             - {name: liveness, containerPort: {{ $values.livenessPort }}, protocol: UDP}
             - {name: overlay, containerPort: {{ $values.overlayPort }}, protocol: UDP}
           {{- include "fairlead.container" $component | nindent 10 }}

@@ -47,7 +47,7 @@ func (t *table) update(addr netip.Addr, claim model.Claim, self string, now time
 			delete(t.routes, prefix)
 		}
 	}
-	if claim.Pool == nil || !claim.Pool.BGP || !claim.Eligible || claim.Exclusive && claim.Owner != self {
+	if !claim.Advertised(self) {
 		return
 	}
 	r := route{terms: &claim.Pool.BGPTerms}

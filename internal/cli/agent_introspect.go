@@ -1,0 +1,45 @@
+//go:build linux || windows
+
+package cli
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"fairlead.dev/fairlead/internal/agent"
+	"fairlead.dev/fairlead/internal/introspect"
+	"fairlead.dev/fairlead/internal/node"
+)
+
+// introspection is how an agent in a cluster answers status and explain.
+type introspection struct {
+	address string
+	// server is nil with no cluster, where nothing could vouch for a caller.
+	server    *rest.Config
+	namespace string
+	staleness func() time.Duration
+}
+
+// serve returns when ctx ends. A failure is only logged, since the node can
+// forward without being asked about it.
+func (i *introspection) serve(ctx context.Context, loop *agent.Agent) {
+	inspector, ok := loop.DataPlane.(node.Inspector)
+	if !ok || i.address == "" || i.server == nil {
+		return
+	}
+	handler := introspect.Handler(introspect.Agent{Version: Version(), Observe: loop.Observe, Inspector: inspector, Staleness: i.staleness})
+	gate, err := introspect.NewGate(i.server, i.namespace)
+	var listener net.Listener
+	if err == nil {
+		listener, err = new(net.ListenConfig).Listen(ctx, "tcp", i.address)
+	}
+	if err == nil {
+		err = introspect.Serve(ctx, listener, gate.Guard(handler), loop.Log)
+	}
+	if err != nil && ctx.Err() == nil {
+		loop.Log.Error("Cannot serve introspection; status and explain will not see this node", "address", i.address, "error", err)
+	}
+}

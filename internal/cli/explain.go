@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"fairlead.dev/fairlead/internal/diagnose"
+	"fairlead.dev/fairlead/internal/kube"
+	"fairlead.dev/fairlead/internal/model"
+	"fairlead.dev/fairlead/internal/terminal"
+)
+
+func init() { register(newExplainCommand) }
+
+// anyClientPort stands in for a port that is left out.
+const anyClientPort = 49152
+
+type explainFlags struct {
+	diagnoseFlags
+	client string
+}
+
+func newExplainCommand(*app) *cobra.Command {
+	var f explainFlags
+	cmd := &cobra.Command{
+		Use:   "explain [NAMESPACE/]SERVICE",
+		Short: "Follow a Service from its pool to its backends, and find what is broken",
+		Long: `Show each step from a Service's pool to its address, owner, announcement,
+forwarding and backends, with the first broken step and its cure. Forwarding is
+read back from the nodes' kernels.
+
+The exit status is 1 if a step is broken or could not be checked, or if the
+client would be turned away.`,
+		Example: `  fairlead explain web
+  fairlead explain shop/web --client 203.0.113.7:40000
+  fairlead explain web -n shop --client '[2001:db8::7]:40000' -o json`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+			if cluster, namespace, err := f.connect(); err == nil && len(args) == 0 {
+				names, _ = cluster.Services(cmd.Context(), namespace)
+			}
+			return names, cobra.ShellCompDirectiveNoFileComp
+		},
+	}
+	f.addTo(cmd)
+	cmd.Flags().StringVar(&f.client, "client", "", "ADDRESS:PORT of a client outside the cluster, to show the backend that it gets or the rule that drops it")
+	return cmd
+}
+
+func (f *explainFlags) run(cmd *cobra.Command, name string) error {
+	client, err := parseClient(f.client)
+	if err != nil {
+		return err
+	}
+	cluster, namespace, err := f.connect()
+	if err != nil {
+		return err
+	}
+	key, err := parseServiceName(name, namespace)
+	if err != nil {
+		return err
+	}
+	explanation, err := cluster.Explain(cmd.Context(), key, client)
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", key, err)
+	}
+	text := explanation.Text(terminal.WantsColour(cmd.OutOrStdout()))
+	if f.output == "json" {
+		if text, err = toJSON(explanation); err != nil {
+			return err
+		}
+	}
+	if _, err := io.WriteString(cmd.OutOrStdout(), text); err != nil {
+		return err
+	}
+	switch culprit := explanation.Culprit(); {
+	case culprit == nil:
+		return nil
+	case culprit.Verdict == diagnose.Unknown:
+		return fmt.Errorf("%s could not be checked in full", key)
+	case culprit.Stage == diagnose.StageClient:
+		return fmt.Errorf("%s does not serve this client", key)
+	}
+	return fmt.Errorf("%s is broken", key)
+}
+
+// parseServiceName also takes kubectl's service/NAME and svc/NAME.
+func parseServiceName(text, namespace string) (model.Key, error) {
+	key := model.Key{Namespace: namespace, Name: strings.ToLower(strings.TrimSpace(text))}
+	if first, rest, ok := strings.Cut(key.Name, "/"); ok {
+		if key.Name = rest; first != "service" && first != "services" && first != "svc" {
+			key.Namespace = first
+		}
+	}
+	if len(validation.IsDNS1123Label(key.Namespace))+len(validation.IsDNS1123Label(key.Name)) > 0 {
+		return model.Key{}, fmt.Errorf("%q in the namespace %q cannot be a Service; write NAME or NAMESPACE/NAME", key.Name, key.Namespace)
+	}
+	return key, nil
+}
+
+// parseClient returns the zero value for no text.
+func parseClient(text string) (netip.AddrPort, error) {
+	if text = strings.TrimSpace(text); text == "" {
+		return netip.AddrPort{}, nil
+	}
+	if client, err := netip.ParseAddrPort(text); err == nil {
+		return netip.AddrPortFrom(client.Addr().Unmap().WithZone(""), client.Port()), nil
+	}
+	addr, err := kube.ParseAddr(strings.Trim(text, "[]"))
+	if err != nil {
+		return netip.AddrPort{}, fmt.Errorf("--client %q is not like 203.0.113.7:40000 or [2001:db8::7]:40000", text)
+	}
+	return netip.AddrPortFrom(addr, anyClientPort), nil
+}
