@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 
@@ -116,7 +117,7 @@ func (p *pass) choose() (*running, []model.Fault) {
 	}
 	wanted := p.started(name)
 	if wanted == nil {
-		return refuse(ReasonProviderUnavailable, "this controller has no provider %s; run the image that has it, or choose another with %s", name, kube.AnnotationProvider)
+		return refuse(ReasonProviderUnavailable, "this controller has no provider %s; it needs fairlead-%[1]s, or else choose another provider with %s", name, kube.AnnotationProvider)
 	}
 	if wanted.Privileged && name != p.options.Kube.Default() && !p.privileged() {
 		return refuse(ReasonNamespaceNotPrivileged, "provider %s is only for privileged namespaces; have an operator label namespace %s with %s=true", name, p.service.Key.Namespace, kube.LabelPrivileged)
@@ -133,7 +134,17 @@ func (p *pass) privileged() (privileged bool) {
 }
 
 func (p *pass) hasFinalizerOf(r *running) bool {
-	return r.Finalizer != "" && p.service.Object != nil && slices.Contains(p.service.Object.Finalizers, r.Finalizer)
+	if r.Finalizer == "" || p.service.Object == nil || r.SharesFinalizer && p.foreign() {
+		return false
+	}
+	return slices.Contains(p.service.Object.Finalizers, r.Finalizer)
+}
+
+// foreign reports whether the Service may be another controller's live load balancer.
+func (p *pass) foreign() bool {
+	s := p.service
+	unclaimed := s.Provider == model.ProviderNone || s.Provider == kube.ProviderUnknown
+	return unclaimed && s.Record.Provider == model.ProviderNone && !s.Deleting && s.Object.Spec.Type == corev1.ServiceTypeLoadBalancer
 }
 
 func (p *pass) removeAllBut(ctx context.Context, wanted *running) error {
