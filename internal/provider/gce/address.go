@@ -1,0 +1,212 @@
+package gce
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"fairlead.dev/fairlead/internal/model"
+)
+
+// frontend is the load balancer in one family.
+type frontend struct {
+	family model.Family
+	// addr is unset until the cloud has chosen one.
+	addr netip.Addr
+}
+
+// layout is where a load balancer goes, given what the cloud has.
+type layout struct {
+	network   string
+	frontends []frontend
+	// faults are what the Service asked for and has to do without.
+	faults []model.Fault
+}
+
+func (l *layout) families() (families []model.Family) {
+	for _, f := range l.frontends {
+		families = append(families, f.family)
+	}
+	return families
+}
+
+func (l *layout) warn(problem model.Problem) {
+	l.faults = append(l.faults, model.Fault{Problem: problem, Warning: true})
+}
+
+// lay chooses the families and addresses. It refuses what cannot work before
+// anything has been changed.
+func (g *goal) lay(have *inventory) (*layout, error) {
+	if rule := lookup[*ForwardingRule](have, KindForwardingRule, legacyRule(g.service.UID)); rule != nil && rule.Internal {
+		return nil, model.Problemf(ReasonLegacyLoadBalancer,
+			"%s belongs to the legacy service controller, and cannot be adopted; reserve its address, then recreate the Service", rule.Ref())
+	}
+	subnet, err := g.subnet(have)
+	if err != nil {
+		return nil, err
+	}
+	requested, err := g.requested(have)
+	if err != nil {
+		return nil, err
+	}
+	l := &layout{network: subnet.Network, faults: g.withheld()}
+	wanted := g.wantedFamilies()
+	for _, family := range wanted {
+		addr, isRequested := requested[family]
+		switch span, ok := subnet.Ranges[family]; {
+		case !ok:
+			problem := model.Problemf(ReasonFamilyUnavailable, "%s has no internal %s range; add one, or choose another subnet", subnet.Ref(), family)
+			if g.service.FamilyPolicy != model.PreferDualStack || len(wanted) == 1 || len(subnet.Ranges) == 0 {
+				return nil, problem
+			}
+			l.warn(problem)
+		case !isRequested:
+			l.frontends = append(l.frontends, frontend{family, g.current(have, family, span)})
+		case span.Contains(addr):
+			l.frontends = append(l.frontends, frontend{family, addr})
+		default:
+			return nil, model.Problemf(ReasonAddressUnusable, "%s is outside %s (%s); request another address or subnet", addr, subnet.Ref(), span)
+		}
+	}
+	for _, family := range []model.Family{model.IPv4, model.IPv6} {
+		if addr, ok := requested[family]; ok && !slices.Contains(l.families(), family) {
+			l.warn(model.Problemf(ReasonAddressUnusable, "%s is not used, because the load balancer has no %s", addr, family))
+		}
+	}
+	return l, nil
+}
+
+// withheld reports what the Service asks for and the controller's flags deny.
+func (g *goal) withheld() (faults []model.Fault) {
+	if !g.settings.DualStack && slices.Contains(g.service.Families, model.IPv6) {
+		faults = append(faults, model.Fault{
+			Problem: model.Problemf(ReasonFamilyUnavailable, "the load balancer has IPv4 only, because the controller runs with --%s=false", dualStackFlag),
+			Warning: g.service.FamilyPolicy == model.PreferDualStack && slices.Contains(g.service.Families, model.IPv4),
+		})
+	}
+	if !g.withFirewalls && g.service.Restricted {
+		faults = append(faults, model.Fault{
+			Problem: model.Problemf(ReasonFirewallsUnmanaged, "no firewall is made for the source ranges, because the controller runs with --gce-firewalls=false"),
+			Warning: true,
+		})
+	}
+	return faults
+}
+
+func (g *goal) subnet(have *inventory) (*Subnet, error) {
+	home := lookup[*Subnet](have, KindSubnet, g.settings.Subnet)
+	chosen := lookup[*Subnet](have, KindSubnet, g.subnetName())
+	switch {
+	case home == nil:
+		return nil, model.Problemf(ReasonSubnetUnusable, "there is no subnet %s in %s; check the controller's --gce-subnet", g.settings.Subnet, g.settings.Region)
+	case chosen == nil:
+		return nil, model.Problemf(ReasonSubnetUnusable, "there is no subnet %s in %s; check the Service's annotation", g.subnetName(), g.settings.Region)
+	case chosen.Network != home.Network:
+		return nil, model.Problemf(ReasonSubnetUnusable, "%s is in %s, but the nodes are in %s", chosen.Ref(), chosen.Network, home.Network)
+	}
+	return chosen, nil
+}
+
+// requested returns the addresses asked for. A name wins over a number.
+func (g *goal) requested(have *inventory) (map[model.Family]netip.Addr, error) {
+	named, numbered := map[model.Family]netip.Addr{}, map[model.Family]netip.Addr{}
+	add := func(to map[model.Family]netip.Addr, addr netip.Addr) error {
+		family := model.FamilyOf(addr)
+		if other, ok := to[family]; ok {
+			return model.Problemf(ReasonAddressUnusable, "both %s and %s are requested, but a load balancer has one %s address", other, addr, family)
+		}
+		to[family] = addr
+		return nil
+	}
+	for _, name := range g.service.GCE.Reserved {
+		address := lookup[*Address](have, KindAddress, name)
+		if address == nil || !address.Addr.IsValid() {
+			return nil, model.Problemf(ReasonAddressUnusable, "there is no reserved address %s in %s", name, g.settings.Region)
+		}
+		if address.Subnet != g.subnetName() {
+			return nil, model.Problemf(ReasonAddressUnusable, "%s is not an internal address of subnet %s", address.Ref(), g.subnetName())
+		}
+		if err := add(named, address.Addr); err != nil {
+			return nil, err
+		}
+	}
+	for _, addr := range g.service.Request.Addrs {
+		if err := add(numbered, addr); err != nil {
+			return nil, err
+		}
+	}
+	maps.Copy(numbered, named)
+	return numbered, nil
+}
+
+// current returns the address that the Service has in a subnet's range: its
+// rule's, or the one held while the rule is replaced, or else its status's.
+func (g *goal) current(have *inventory, family model.Family, span netip.Prefix) netip.Addr {
+	var known []netip.Addr
+	for _, rule := range g.owned(have, under(KindForwardingRule, g.ruleNames(family)...)...) {
+		known = append(known, rule.(*ForwardingRule).Addr)
+	}
+	for _, hold := range g.owned(have, under(KindAddress, g.ruleNames(family)...)...) {
+		known = append(known, hold.(*Address).Addr)
+	}
+	for _, addr := range append(known, g.service.Addrs()...) {
+		if span.Contains(addr) {
+			return addr
+		}
+	}
+	return netip.Addr{}
+}
+
+// secure makes sure that a frontend's address is reserved, and is the
+// Service's to use, before any rule is deleted for its sake.
+func (g *goal) secure(have *inventory, f frontend) ([]step, error) {
+	holds := g.owned(have, under(KindAddress, g.ruleNames(f.family)...)...)
+	if f.addr.IsValid() {
+		tenants, surveyed := have.tenants[f.addr]
+		if !surveyed {
+			return []step{{action: actionSurvey, addr: f.addr}}, nil
+		}
+		reserved, err := g.vet(f.addr, tenants)
+		if err != nil || reserved || slices.ContainsFunc(holds, func(r Resource) bool { return r.(*Address).Addr == f.addr }) {
+			return nil, err
+		}
+	}
+	want := g.wantHold(f)
+	if other := have.resources[want.Ref()]; other != nil {
+		return prune([]Resource{other}), nil
+	}
+	return ensure(have, want), nil
+}
+
+// vet reports whether a user has reserved an address, and refuses one that is
+// another load balancer's. The cloud would let us reserve that one.
+func (g *goal) vet(addr netip.Addr, tenants []Resource) (reserved bool, err error) {
+	var rival Resource
+	own := slices.Concat(g.rules(), g.holds())
+	for _, tenant := range tenants {
+		if slices.Contains(own, tenant.Ref()) {
+			continue
+		}
+		switch t := tenant.(type) {
+		case *ForwardingRule:
+			if t.Subnet == g.subnetName() {
+				rival = t
+			}
+		case *Address:
+			switch {
+			case t.Subnet != g.subnetName():
+			case t.Shared:
+				return true, nil
+			case strings.HasPrefix(t.Name, "k8s2-") && !slices.Contains(g.service.GCE.Reserved, t.Name):
+				rival = t
+			default:
+				reserved = true
+			}
+		}
+	}
+	if rival != nil {
+		return false, model.Problemf(ReasonAddressInUse, "%s is taken by %s; free it, or request another address", addr, rival.Ref())
+	}
+	return reserved, nil
+}
