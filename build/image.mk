@@ -1,4 +1,4 @@
-IMAGE ?= fairlead:$(VERSION)
+IMAGE ?= $(COMMAND):$(VERSION)
 # COMMAND is the program in the image: fairlead or fairlead-gce.
 COMMAND ?= fairlead
 ARCHS ?= amd64 arm64

@@ -107,6 +107,21 @@ windows:
   podAnnotations: {}
   maxUnavailable: 1
 
+# Google Cloud's internal load balancer: see docs/gce.md. It needs the image from `make image-gce`.
+gce:
+  enabled: false
+  # Where the nodes are. All three are required.
+  project: ""
+  region: ""
+  subnet: ""
+  # The host project of a Shared VPC.
+  networkProject: ""
+  # Whether to make firewalls, and the nodes' network tags that they apply to.
+  firewalls: true
+  nodeTags: []
+  # When false, load balancers get IPv4 only, and IPv6 resources are never touched.
+  dualStack: true
+
 # For the Prometheus operator, whose CRDs must be installed.
 podMonitor:
   enabled: false

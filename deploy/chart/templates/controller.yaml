@@ -35,6 +35,9 @@ spec:
             - controller
             - --http-address=:{{ $values.httpPort }}
             {{- include "fairlead.args" . | nindent 12 }}
+            {{- if .Values.gce.enabled }}
+            {{- include "fairlead.gceArgs" .Values.gce | nindent 12 }}
+            {{- end }}
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}
