@@ -72,3 +72,7 @@ type Peer struct {
 	// owns only the addresses that no other node can take.
 	Settling bool
 }
+
+// Forwards reports whether the node can be trusted with new flows. An agent that
+// is alive but not yet programmed may have found its kernel empty.
+func (p Peer) Forwards() bool { return p.Health == Leaving || p.Health == Alive && p.Profile.Programmed }

@@ -30,7 +30,7 @@ type Site struct {
 	Self string
 	// Steering holds the nodes that run the eBPF data plane.
 	Steering model.Set[string]
-	// Dead holds the nodes whose agents have fallen silent.
+	// Dead holds the nodes that should get no new flows.
 	Dead model.Set[string]
 	// Addrs are this node's own addresses.
 	Addrs []netip.Addr
@@ -43,7 +43,7 @@ func NewSite(self string, peers map[string]model.Peer) Site {
 		if peer.Profile.Steers {
 			site.Steering.Add(name)
 		}
-		if peer.Health == model.Dead {
+		if name != self && !peer.Forwards() {
 			site.Dead.Add(name)
 		}
 	}

@@ -126,11 +126,12 @@ func (d dialect) chains(overlayPort uint16) []chain {
 		nat, filter = nftables.ChainTypeNAT, nftables.ChainTypeFilter
 		onUplink    = in(setUplinks, iif)
 		// With bridge netfilter, frames that only cross an uplink's bridge come here too.
-		passingBy = rule(onUplink, is(iiftype, binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...), notIn(setMACs, etherDaddr))
-		toOverlay = rule(is(l4proto, unix.IPPROTO_UDP), is(dport, be16(overlayPort)...))
-		ours      = rule(translated(true), in(setAddresses, d.ctDaddr))
-		remote    = notIn(setLocal, d.daddr, d.daddr)
-		toSelf    = is(daddrType, host32(unix.RTN_LOCAL)...)
+		passingBy    = rule(onUplink, is(iiftype, binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...), notIn(setMACs, etherDaddr))
+		toOverlay    = rule(is(l4proto, unix.IPPROTO_UDP), is(dport, be16(overlayPort)...))
+		ours         = rule(translated(true), in(setAddresses, d.ctDaddr))
+		remote       = notIn(setLocal, d.daddr, d.daddr)
+		solicitation = rule(is(l4proto, unix.IPPROTO_ICMPV6), is(icmpType, 135))
+		toSelf       = is(daddrType, host32(unix.RTN_LOCAL)...)
 	)
 	return []chain{
 		hooked("prerouting", nat, nftables.ChainHookPrerouting, beforeDNAT,
@@ -175,11 +176,15 @@ func (d dialect) chains(overlayPort uint16) []chain {
 			rule(in(setAddresses, d.daddr), jump("untranslated")),
 			rule(toOverlay, jump("overlay"))),
 		// Such a packet would be routed back to the address's owner until its TTL ends.
-		// A neighbour solicitation is no loss: the agent has already seen it.
+		// A neighbour solicitation is no loss once the agent has seen it, which with
+		// bridge netfilter is only after this hook.
 		plain("untranslated",
 			rule(passingBy, accept),
-			rule(is(l4proto, unix.IPPROTO_ICMPV6), is(icmpType, 135), drop),
+			rule(solicitation, is(iifkind, ifName("bridge")...), accept),
+			rule(solicitation, drop),
 			rule(count(DropUntranslated), drop)),
+		hooked("guard_forward", filter, nftables.ChainHookForward, afterDNAT,
+			rule(solicitation, in(setAddresses, d.daddr), in(setMACs, etherDaddr), drop)),
 		// Nodes trust each other's addresses on the overlay, so no pod may send there,
 		// from its own address or masqueraded as its node.
 		plain("overlay",

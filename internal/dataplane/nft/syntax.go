@@ -56,10 +56,18 @@ func tracked(key expr.CtKey, kind nftables.SetDatatype) field {
 	return field{kind, func(r uint32) clause { return clause{&expr.Ct{Key: key, Register: r}} }}
 }
 
+// metaKeyIIFKind is NFT_META_IIFKIND.
+const metaKeyIIFKind expr.MetaKey = 26
+
+func ifName(text string) []byte {
+	return append([]byte(text), make([]byte, unix.IFNAMSIZ-len(text))...)
+}
+
 var (
 	iif        = meta(expr.MetaKeyIIF, nftables.TypeIFIndex)
 	oif        = meta(expr.MetaKeyOIF, nftables.TypeIFIndex)
 	iiftype    = meta(expr.MetaKeyIIFTYPE, nftables.TypeARPHRD)
+	iifkind    = meta(metaKeyIIFKind, nftables.TypeIFName)
 	l4proto    = meta(expr.MetaKeyL4PROTO, nftables.TypeInetProto)
 	etherDaddr = payload(expr.PayloadBaseLLHeader, 0, nftables.TypeEtherAddr)
 	sport      = payload(expr.PayloadBaseTransportHeader, 0, nftables.TypeInetService)

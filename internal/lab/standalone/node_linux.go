@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -61,7 +62,10 @@ func (n *Node) StartAgent(ctx context.Context, flags ...string) error {
 // LaunchAgent is StartAgent without the wait.
 func (n *Node) LaunchAgent(flags ...string) (err error) {
 	c := n.cluster
-	usual := []string{"agent", "--from", c.ManifestDir, "--node-name", n.Name, "--state-dir", n.StateDir, "--key-dir", c.KeyDir}
+	usual := []string{"agent", "--node-name", n.Name, "--state-dir", n.StateDir, "--key-dir", c.KeyDir}
+	if !slices.Contains(flags, "--kubeconfig") {
+		usual = append(usual, "--from", c.ManifestDir)
+	}
 	n.Agent, err = n.Start("agent", c.Binary, append(usual, flags...)...)
 	return err
 }
