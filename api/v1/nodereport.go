@@ -71,6 +71,10 @@ type Fault struct {
 	// +kubebuilder:validation:Maximum=65535
 	// +optional
 	Port int32 `json:"port,omitempty"`
+	// Pods names the pods concerned, if the fault is about some and not others.
+	//
+	// +optional
+	Pods string `json:"pods,omitempty"`
 	// Warning marks a fault that leaves the Service working.
 	//
 	// +optional

@@ -122,6 +122,25 @@ gce:
   # When false, load balancers get IPv4 only, and IPv6 resources are never touched.
   dualStack: true
 
+# The hostport provider. See docs/hostport.md.
+hostport:
+  # Ports that no Service may take, besides Fairlead's own. Each is like 22, 53/UDP or 2379-2380/TCP.
+  reservedPorts: [22/TCP, 2379-2380/TCP, 6443/TCP, 10250/TCP]
+  # Empty makes a class that ranks high but evicts no pod.
+  priorityClassName: ""
+
+# See docs/upnp.md.
+upnp:
+  # Lets Services in privileged namespaces open their ports on the network's gateway.
+  enabled: false
+  # Addresses of the only gateways to use. With none, the first to answer is used.
+  gateways: []
+
+# See docs/egress.md.
+egress:
+  # Networks that count as part of the cluster, besides the nodes and their podCIDRs.
+  exempt: []
+
 # For the Prometheus operator, whose CRDs must be installed.
 podMonitor:
   enabled: false

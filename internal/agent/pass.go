@@ -10,6 +10,7 @@ import (
 	"fairlead.dev/fairlead/internal/model"
 	"fairlead.dev/fairlead/internal/node"
 	"fairlead.dev/fairlead/internal/placement"
+	"fairlead.dev/fairlead/internal/plan"
 )
 
 // stepDownAfter is how long a node that cannot be programmed keeps its addresses.
@@ -60,6 +61,7 @@ func (a *Agent) absorb(objects model.Objects) {
 	if len(objects.Nodes) > 0 || !a.synced {
 		a.Liveness.SetNodes(cluster.Nodes)
 		a.owners = nil
+		touched.Add(plan.EgressServices(cluster)...)
 		everything = a.index.UpdateNodes(cluster) || everything
 	}
 	if everything {

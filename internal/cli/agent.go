@@ -125,7 +125,7 @@ func (f *agentFlags) connect(parts *agent.Parts) error {
 	}
 	namespace := cmp.Or(f.namespace, ownNamespace())
 	origin := apiserver.New(apiserver.Config{
-		Options: f.source, Server: server, Namespace: namespace, Log: parts.Log, Metrics: parts.Metrics,
+		Options: f.source, Server: server, Namespace: namespace, Node: parts.Self, Log: parts.Log, Metrics: parts.Metrics,
 	})
 	f.introspection.server, f.introspection.namespace, f.introspection.staleness = server, namespace, origin.Staleness
 	parts.Source = saved.New(origin, filepath.Join(f.stateDir, "cluster.json"), parts.Log)

@@ -18,16 +18,22 @@ const defaultStateDir = "/var/lib/fairlead"
 type platformFlags struct {
 	dataPlane linux.Config
 	liveness  liveness.Config
+	outward   outwardFlags
 }
 
 func (f *platformFlags) addTo(flags *pflag.FlagSet, _ *source.Options) {
 	f.dataPlane.AddFlags(flags)
 	f.liveness.AddFlags(flags)
+	f.outward.addTo(flags)
 }
 
 // assemble adds the data plane, the liveness and the announcers.
 func (f *platformFlags) assemble(parts *agent.Parts, stateDir string) error {
 	if err := f.liveness.Validate(); err != nil {
+		return err
+	}
+	outward, err := f.outward.announcers(parts.Log)
+	if err != nil {
 		return err
 	}
 	plane, err := linux.Open(f.dataPlane, parts.Self, parts.Log)
@@ -41,5 +47,6 @@ func (f *platformFlags) assemble(parts *agent.Parts, stateDir string) error {
 		l2.New(parts.Log, parts.Metrics),
 		bgp.New(parts.Log, parts.Metrics),
 	)
+	parts.Announcers = append(parts.Announcers, outward...)
 	return parts.Metrics.Register(plane)
 }

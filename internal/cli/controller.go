@@ -11,6 +11,7 @@ import (
 	"fairlead.dev/fairlead/internal/controller"
 	"fairlead.dev/fairlead/internal/provider"
 	"fairlead.dev/fairlead/internal/provider/external"
+	"fairlead.dev/fairlead/internal/provider/hostport"
 	"fairlead.dev/fairlead/internal/provider/pool"
 )
 
@@ -20,6 +21,7 @@ func init() { register(newControllerCommand) }
 func (a *app) providers() []provider.Definition {
 	return slices.Concat([]provider.Definition{
 		pool.Definition(),
+		hostport.Definition(),
 		external.Definition(),
 	}, a.extraProviders)
 }

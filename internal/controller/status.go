@@ -182,6 +182,7 @@ func vacated(object *corev1.Service) *corev1.ServiceStatus {
 func unmark(status *corev1.ServiceStatus) {
 	meta.RemoveStatusCondition(&status.Conditions, kube.ConditionReady)
 	meta.RemoveStatusCondition(&status.Conditions, kube.ConditionManaged)
+	meta.RemoveStatusCondition(&status.Conditions, kube.ConditionUPnP)
 	removePortsError(status)
 }
 

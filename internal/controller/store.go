@@ -179,6 +179,7 @@ func (s *store) applyWithReport(change provider.Change, node string, exists bool
 		for subject := range s.faults.replace(node, old, report) {
 			maps.Copy(concerned, s.servicesOf(subject))
 		}
+		concerned.Add(reexposed(old, report)...)
 		s.tellOfNodeFaults(node, old, report)
 	}
 	s.apply(change, concerned)

@@ -46,6 +46,7 @@ func faultFromAPI(in v1.Fault) model.Fault {
 		Problem: model.Problem{Reason: model.Reason(in.Reason), Message: in.Message},
 		Service: parseKey(in.Service),
 		Port:    uint16(in.Port),
+		Pods:    in.Pods,
 		Warning: in.Warning,
 	}
 	if addr, err := ParseAddr(in.Address); err == nil {
@@ -58,7 +59,7 @@ func faultFromAPI(in v1.Fault) model.Fault {
 }
 
 func faultToAPI(in model.Fault) v1.Fault {
-	fault := v1.Fault{Reason: string(in.Reason), Message: in.Message, Port: int32(in.Port), Warning: in.Warning}
+	fault := v1.Fault{Reason: string(in.Reason), Message: in.Message, Port: int32(in.Port), Pods: in.Pods, Warning: in.Warning}
 	if in.Service != (model.Key{}) {
 		fault.Service = in.Service.String()
 	}

@@ -14,6 +14,9 @@ const (
 	AnnotationUPnPLease = "fairlead.dev/upnp-lease"
 )
 
+// ConditionUPnP is on a Service while a gateway has its ports open, and gives the outside address.
+const ConditionUPnP = "fairlead.dev/UPnP"
+
 // The longest lease is the most that version 2 of the gateway protocol grants.
 const (
 	defaultUPnPLease = time.Hour

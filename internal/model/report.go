@@ -20,6 +20,8 @@ type Fault struct {
 	// Protocol and Port are set when one port alone cannot be served.
 	Protocol Protocol
 	Port     uint16
+	// Pods names the pods concerned, if the fault is about some and not others.
+	Pods string
 	// Warning marks a fault that leaves the Service working.
 	Warning bool
 }

@@ -79,6 +79,7 @@ func (x *Index) Demand(cluster *model.Cluster, addr netip.Addr) (model.Demand, b
 	}
 	demand.Stateful = demand.Pool.Forwarding != model.DSR
 	demand.Nodes = attractors(cluster, demand)
+	provideEgress(cluster, &demand)
 	return demand, true
 }
 

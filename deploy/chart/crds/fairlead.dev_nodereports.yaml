@@ -137,6 +137,10 @@ spec:
                     message:
                       description: Message gives the cause and the cure.
                       type: string
+                    pods:
+                      description: Pods names the pods concerned, if the fault is
+                        about some and not others.
+                      type: string
                     port:
                       description: Port is the port concerned.
                       format: int32

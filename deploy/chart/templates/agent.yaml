@@ -37,6 +37,15 @@ spec:
             {{- with $values.flowTableSize }}
             - --flow-table-size={{ int . }}
             {{- end }}
+            {{- if .Values.upnp.enabled }}
+            - --upnp
+            {{- end }}
+            {{- with .Values.upnp.gateways }}
+            - {{ join "," . | print "--upnp-gateways=" | quote }}
+            {{- end }}
+            {{- with .Values.egress.exempt }}
+            - {{ join "," . | print "--egress-exempt=" | quote }}
+            {{- end }}
             {{- include "fairlead.args" . | nindent 12 }}
             {{- range $values.extraArgs }}
             - {{ quote . }}

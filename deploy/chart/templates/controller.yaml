@@ -34,6 +34,7 @@ spec:
           args:
             - controller
             - --http-address=:{{ $values.httpPort }}
+            {{- include "fairlead.hostportArgs" . | nindent 12 }}
             {{- include "fairlead.args" . | nindent 12 }}
             {{- if .Values.gce.enabled }}
             {{- include "fairlead.gceArgs" .Values.gce | nindent 12 }}

@@ -50,10 +50,16 @@ func (k *keeper) pass(ctx context.Context, o order) outcome {
 	result.unfinished = !k.closeUnwanted(ctx, o)
 	for _, w := range o.wishes {
 		var report model.Report
+		var distrusted bool
 		err := k.with(ctx, w.link, w.addr, func(s *session) (err error) {
 			report, err = k.keep(ctx, s, w)
+			distrusted = s.asNode.Load() && len(report.Exposures) == 0
 			return err
 		})
+		if distrusted {
+			// Another search may find a way in that the gateway trusts more, such as over IPv6.
+			delete(k.gateways, place{w.link.Index, model.FamilyOf(w.addr)})
+		}
 		if err != nil {
 			report = model.Report{Faults: []model.Fault{{Problem: model.Problemf(ReasonNoGateway,
 				"no UPnP gateway for %s on link %s: %v; turn UPnP on in the router", model.FamilyOf(w.addr), w.link.Name, err)}}}
@@ -136,12 +142,14 @@ func (k *keeper) keep(ctx context.Context, s *session, w wish) (model.Report, er
 }
 
 // closeUnwanted reports whether nothing is left to close. A port that is still
-// wanted stays open when its address moves to another node.
+// wanted stays open when its address moves, and is then the next owner's to close.
 func (k *keeper) closeUnwanted(ctx context.Context, o order) bool {
 	done := true
 	for f, known := range k.open {
 		if o.wanted.Has(f) {
-			known.failedCloses = 0
+			if known.failedCloses = 0; o.elsewhere.Has(f.Addr) {
+				delete(k.open, f)
+			}
 			continue
 		}
 		err := k.with(ctx, known.link, f.Addr, func(s *session) error { return closePort(ctx, s, f) })

@@ -20,6 +20,7 @@ import (
 // The reasons that this package reports. docs/upnp.md has the cure of each.
 const (
 	ReasonDisabled         model.Reason = "UPnPDisabled"
+	ReasonNotPrivileged    model.Reason = "NamespaceNotPrivileged"
 	ReasonNoGateway        model.Reason = "UPnPNoGateway"
 	ReasonNoOutsideAddress model.Reason = "UPnPNoOutsideAddress"
 	ReasonPortTaken        model.Reason = "UPnPPortTaken"
@@ -61,7 +62,9 @@ type order struct {
 	wishes []wish
 	// wanted also holds the frontends that other nodes keep open.
 	wanted model.Set[model.Frontend]
-	links  []model.Link
+	// elsewhere holds the addresses that other nodes own.
+	elsewhere model.Set[netip.Addr]
+	links     []model.Link
 	// sweep, unless nil, asks for leftovers to be removed from the addresses that it accepts.
 	sweep func(netip.Addr) bool
 }
@@ -74,7 +77,8 @@ type Announcer struct {
 	news    chan struct{}
 
 	// These belong to the agent's loop.
-	asking   model.Set[model.Key]
+	// asking holds the addresses of Services that ask for UPnP.
+	asking   model.Set[netip.Addr]
 	owned    model.Set[netip.Addr]
 	refusals []model.Fault
 
@@ -99,7 +103,7 @@ func New(options Options) *Announcer {
 			gateways: map[place]*gateway{}, open: map[model.Frontend]*opening{},
 		},
 		news:    make(chan struct{}, 1),
-		asking:  model.Set[model.Key]{},
+		asking:  model.Set[netip.Addr]{},
 		owned:   model.Set[netip.Addr]{},
 		unswept: model.Set[netip.Addr]{},
 	}
@@ -107,10 +111,10 @@ func New(options Options) *Announcer {
 
 // Announce implements [node.Announcer].
 func (a *Announcer) Announce(view *node.View, change node.Change) {
-	for key := range change.Services {
-		delete(a.asking, key)
-		if service := view.Cluster.Services[key]; service != nil && service.UPnP.Enabled {
-			a.asking.Add(key)
+	for addr := range change.Addrs {
+		delete(a.asking, addr)
+		if slices.ContainsFunc(view.Claims[addr].Services, func(s *model.Service) bool { return s.UPnP.Enabled }) {
+			a.asking.Add(addr)
 		}
 	}
 	next := a.plan(view)
@@ -144,20 +148,24 @@ func (a *Announcer) Announce(view *node.View, change node.Change) {
 
 func (a *Announcer) plan(view *node.View) order {
 	a.refusals = nil
-	next := order{wanted: model.Set[model.Frontend]{}, links: view.Peers[view.Self].Profile.Links}
-	for _, key := range slices.SortedFunc(maps.Keys(a.asking), model.Key.Compare) {
-		service := view.Cluster.Services[key]
-		problem := a.refusal(view.Cluster, service)
-		for _, addr := range service.Addrs() {
-			claim := view.Claims[addr]
-			mine := claim.Owner == view.Self && slices.ContainsFunc(claim.Services, func(s *model.Service) bool { return s.Key == key })
-			if problem.Reason != "" {
-				if mine {
-					a.refusals = append(a.refusals, model.Fault{Problem: problem, Service: key})
+	next := order{wanted: model.Set[model.Frontend]{}, elsewhere: model.Set[netip.Addr]{}, links: view.Peers[view.Self].Profile.Links}
+	for _, addr := range slices.SortedFunc(maps.Keys(a.asking), netip.Addr.Compare) {
+		owner := view.Claims[addr].Owner
+		mine := owner == view.Self
+		if !mine && owner != "" {
+			next.elsewhere.Add(addr)
+		}
+		for _, service := range view.Claims[addr].Services {
+			if !service.UPnP.Enabled {
+				continue
+			}
+			if problem := a.refusal(view.Cluster, service); problem.Reason != "" {
+				if fault := (model.Fault{Problem: problem, Service: service.Key}); mine && !slices.Contains(a.refusals, fault) {
+					a.refusals = append(a.refusals, fault)
 				}
 				continue
 			}
-			w := wish{service: key, addr: addr, lease: service.UPnP.Lease, link: linkFor(addr, next.links)}
+			w := wish{service: service.Key, addr: addr, lease: service.UPnP.Lease, link: linkFor(addr, next.links)}
 			for _, port := range service.Ports {
 				w.frontends = append(w.frontends, model.Frontend{Addr: addr, Protocol: port.Protocol, Port: port.Port})
 			}
@@ -167,7 +175,6 @@ func (a *Announcer) plan(view *node.View) order {
 			}
 		}
 	}
-	a.refusals = slices.Compact(a.refusals)
 	return next
 }
 
@@ -176,7 +183,7 @@ func (a *Announcer) refusal(cluster *model.Cluster, service *model.Service) mode
 		return model.Problemf(ReasonDisabled, "UPnP is off; the operator turns it on with the chart's upnp.enabled")
 	}
 	if namespace := cluster.Namespaces[service.Key.Namespace]; namespace == nil || !namespace.Privileged {
-		return model.Problemf("NamespaceNotPrivileged", "UPnP needs the label fairlead.dev/privileged=true on namespace %s", service.Key.Namespace)
+		return model.Problemf(ReasonNotPrivileged, "UPnP is only for privileged namespaces; have an operator label namespace %s with fairlead.dev/privileged=true", service.Key.Namespace)
 	}
 	return model.Problem{}
 }
@@ -247,6 +254,10 @@ func (a *Announcer) finish(result outcome, unswept model.Set[netip.Addr]) bool {
 	if result.swept {
 		a.swept, a.pools = true, nil
 		maps.DeleteFunc(a.unswept, func(addr netip.Addr, _ struct{}) bool { return unswept.Has(addr) })
+	}
+	if len(a.news) > 0 {
+		// The pass followed an old order, perhaps for an address that had already moved.
+		return false
 	}
 	for _, e := range result.report.Exposures {
 		if !slices.Contains(a.report.Exposures, e) {

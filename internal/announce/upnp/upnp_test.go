@@ -58,8 +58,12 @@ func TestMappingsAreRenewedAndRemoved(t *testing.T) {
 			t.Fatalf("the mapping was asked for %d times, want %d", g.adds, step.adds)
 		}
 	}
-	g.expect(t, order{wanted: o.wanted}, hourly) // the address has moved to another node
+	g.expect(t, order{wanted: o.wanted}, hourly) // no node owns the address
 	g.expect(t, order{}, "")
+
+	g.expect(t, o, hourly)
+	g.expect(t, order{wanted: o.wanted, elsewhere: model.SetOf(vip)}, hourly)
+	g.expect(t, order{}, hourly)
 }
 
 func TestALostMappingIsReportedAndRestored(t *testing.T) {

@@ -66,7 +66,7 @@ func (t *table) setHost(host Host) {
 	for name, elements := range wanted {
 		t.elements[name].Replace(elements)
 	}
-	t.hasNodes = len(wanted[setNodes]) > 0
+	t.kept = len(wanted[setNodes]) > 0
 }
 
 // use wants, or no longer wants, all that serves one frontend.

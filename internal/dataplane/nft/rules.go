@@ -221,8 +221,11 @@ func chainNumber(name, format string) (n uint32, ok bool) {
 	return n, err == nil
 }
 
-// numberedChain returns the chain that pickChain or rememberChain named.
+// numberedChain returns the chain that pickChain, rememberChain or sourceChainName named.
 func (d dialect) numberedChain(name string) (chain, bool) {
+	if c, ok := d.sourceChain(name); ok {
+		return c, true
+	}
 	if targets, ok := chainNumber(name, pickFormat); ok {
 		return plain(name, d.dnat(setTargets, d.frontend(d.slot(targets))...)), true
 	}

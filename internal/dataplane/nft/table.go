@@ -25,8 +25,9 @@ type table struct {
 	elements  map[setName]*ledger.Ledger[string, string]
 	numbered  ledger.Ledger[string, struct{}]
 	frontends int
-	hasNodes  bool
-	state     tableState
+	// kept makes the table exist even with no frontend.
+	kept  bool
+	state tableState
 }
 
 type tableState uint8
@@ -39,15 +40,20 @@ const (
 )
 
 func newTable(family model.Family, overlayPort uint16) *table {
+	d := dialectOf(family)
+	return tableOf(TableName, family, d.sets(), d.chains(overlayPort))
+}
+
+func tableOf(name string, family model.Family, sets []*nftables.Set, fixed []chain) *table {
 	t := &table{
+		fixed:    fixed,
 		dialect:  dialectOf(family),
 		ipFamily: family,
 		sets:     map[setName]*nftables.Set{},
 		elements: map[setName]*ledger.Ledger[string, string]{},
 	}
-	t.handle = &nftables.Table{Name: TableName, Family: t.family}
-	t.fixed = t.chains(overlayPort)
-	for _, set := range t.dialect.sets() {
+	t.handle = &nftables.Table{Name: name, Family: t.family}
+	for _, set := range sets {
 		set.Table = t.handle
 		name := setName(set.Name)
 		t.sets[name] = set
@@ -61,7 +67,7 @@ func newTable(family model.Family, overlayPort uint16) *table {
 // write brings the kernel up to date in one transaction.
 func (t *table) write(conn connection) error {
 	next := intact
-	if t.frontends == 0 && !t.hasNodes {
+	if t.frontends == 0 && !t.kept {
 		next = absent
 	}
 	b := &batch{table: t.handle}

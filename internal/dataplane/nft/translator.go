@@ -202,8 +202,11 @@ func (tr *Translator) Close() error {
 
 // Remove deletes the tables.
 func Remove() error {
-	tr := New(0, slog.Default())
-	return errors.Join(tr.Commit(true), tr.Close())
+	var errs []error
+	for _, tr := range []*Translator{NewEgress().tables, NewBorrower().tables, New(0, slog.Default())} {
+		errs = append(errs, tr.Commit(true), tr.Close())
+	}
+	return errors.Join(errs...)
 }
 
 // connection is kept open, since closing one waits for the kernel to free old rules.

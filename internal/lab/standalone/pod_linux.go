@@ -21,12 +21,25 @@ type Pod struct {
 }
 
 // AddPod adds a pod behind the node, wired as a CNI plugin would. Its name must be new to the lab.
-func (n *Node) AddPod(name string) (*Pod, error) {
+func (n *Node) AddPod(name string) (*Pod, error) { return n.addPod(name, 1+int(n.pods.Add(1))) }
+
+// Replace unplugs a pod that AddPod made, and adds another with the same addresses.
+func (p *Pod) Replace(name string) (*Pod, error) {
+	link, err := p.Netlink.LinkByName("eth0")
+	if err != nil {
+		return nil, err
+	}
+	if err := p.Netlink.LinkDel(link); err != nil {
+		return nil, err
+	}
+	return p.Node.addPod(name, int(p.V4.As4()[3]))
+}
+
+func (n *Node) addPod(name string, number int) (*Pod, error) {
 	host, err := n.Lab.AddHost(name)
 	if err != nil {
 		return nil, err
 	}
-	number := 1 + int(n.pods.Add(1))
 	link := fmt.Sprint("veth", number)
 	if err := lab.Connect(n.Host, link, host, "eth0"); err != nil {
 		return nil, err

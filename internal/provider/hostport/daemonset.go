@@ -93,6 +93,7 @@ func (s settings) daemonSet(service *model.Service, where scheduling, stuck int)
 					Containers:                    []corev1.Container{s.container(service)},
 					Affinity:                      affinityFor(where.nodes),
 					Tolerations:                   where.tolerations,
+					DNSPolicy:                     corev1.DNSDefault,
 					PriorityClassName:             where.priorityClass,
 					ImagePullSecrets:              s.pullSecrets,
 					AutomountServiceAccountToken:  new(false),
@@ -113,9 +114,10 @@ func (s settings) container(service *model.Service) corev1.Container {
 		Args:            append([]string{"forward", "--addresses=$(POD_IPS)", "--node-addresses=$(HOST_IPS)"}, spec.Args()...),
 		Env:             []corev1.EnvVar{fieldEnv("POD_IPS", "status.podIPs"), fieldEnv("HOST_IPS", "status.hostIPs")},
 		StartupProbe: &corev1.Probe{
-			ProbeHandler:     corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt(int(spec.ReadyPort))}},
-			PeriodSeconds:    1,
-			FailureThreshold: 120,
+			ProbeHandler:        corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt(int(spec.ReadyPort))}},
+			InitialDelaySeconds: 1,
+			PeriodSeconds:       1,
+			FailureThreshold:    120,
 		},
 		Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{
 			corev1.ResourceCPU:    resource.MustParse("1m"),

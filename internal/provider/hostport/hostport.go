@@ -103,6 +103,9 @@ func (p *hostPorts) Ensure(ctx context.Context, service *provider.Service) (prov
 	for _, ingress := range status.Ingress {
 		addrs, texts = append(addrs, ingress.Addr), append(texts, ingress.Addr.String())
 	}
+	p.env.Read(func(state *provider.State) {
+		status.Faults = append(status.Faults, provider.BackendFaults(state, service.Service, addrs)...)
+	})
 	if !slices.Equal(addrs, remembered.addrs) {
 		remembered.addrs = addrs
 		p.event(service, EventAddresses, "Updated the load balancer's addresses to [%s]", strings.Join(texts, ", "))
