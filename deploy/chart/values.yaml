@@ -45,7 +45,9 @@ agent:
   enabled: true
   # auto, or overlay to wrap packets in UDP even between nodes on one segment.
   dispatch: auto
-  # Links that face clients. With none, the agent finds them.
+  # Where packets are steered: tc, xdp (in the driver where it can, else tc) or classic (tc without tcx).
+  hook: tc
+  # Links by which clients arrive, besides those that the agent finds.
   uplinks: []
   # Flows that each node remembers. 0 means the agent's default.
   flowTableSize: 0

@@ -177,13 +177,20 @@ func (h *Host) Forward() error {
 // SetOffloads turns checksum and segmentation offloads on, as they are at first, or off. A link without them sends
 // finished packets no larger than its MTU.
 func (h *Host) SetOffloads(name string, on bool) error {
+	return h.setFeatures(name, on, unix.ETHTOOL_SRXCSUM, unix.ETHTOOL_STXCSUM, unix.ETHTOOL_STSO, unix.ETHTOOL_SGSO)
+}
+
+// SetGRO turns generic receive offload on, or off as it is at first.
+func (h *Host) SetGRO(name string, on bool) error { return h.setFeatures(name, on, unix.ETHTOOL_SGRO) }
+
+func (h *Host) setFeatures(name string, on bool, commands ...uint32) error {
 	return h.Do(func() error {
 		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
 		defer unix.Close(fd)
-		for _, command := range []uint32{unix.ETHTOOL_SRXCSUM, unix.ETHTOOL_STXCSUM, unix.ETHTOOL_STSO, unix.ETHTOOL_SGSO} {
+		for _, command := range commands {
 			value := [2]uint32{command, 0}
 			if on {
 				value[1] = 1

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -180,12 +181,10 @@ func (b *balancer) awaitServing(want backends, clients ...*lab.Host) {
 // awaitAnswers waits until a run of requests, on each path from the clients, all get answers that check accepts.
 func (b *balancer) awaitAnswers(what string, clients []*lab.Host, check func(path, []echo.Answer) error) {
 	b.t.Helper()
-	b.awaitOnEachPath(what, clients, func(p path) (err error) {
-		answers := make([]echo.Answer, 20)
-		for i := range answers {
-			if answers[i], err = echo.Probe(b.t.Context(), p.from, p.network, p.to); err != nil {
-				return err
-			}
+	b.awaitOnEachPath(what, clients, func(p path) error {
+		answers, err := echo.Sample(b.t.Context(), p.from, p.network, p.to, 20)
+		if err != nil {
+			return err
 		}
 		return check(p, answers)
 	})
@@ -194,7 +193,23 @@ func (b *balancer) awaitAnswers(what string, clients []*lab.Host, check func(pat
 // awaitOnEachPath waits until check succeeds for each path from the clients to the Service's present addresses.
 func (b *balancer) awaitOnEachPath(what string, clients []*lab.Host, check func(path) error) {
 	b.t.Helper()
+	check = untilPassed(check)
 	b.await(what, func() error { return onEachPath(clients, b.targets(), check) })
+}
+
+// untilPassed spares the paths that have passed from being checked again.
+func untilPassed(check func(path) error) func(path) error {
+	var passed sync.Map
+	return func(p path) error {
+		if _, ok := passed.Load(p); ok {
+			return nil
+		}
+		if err := check(p); err != nil {
+			return err
+		}
+		passed.Store(p, true)
+		return nil
+	}
 }
 
 // path is one way to use a Service.

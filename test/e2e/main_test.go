@@ -25,6 +25,8 @@ var (
 	shared *cluster.Cluster
 	// binary is the fairlead in the image. Set FAIRLEAD_BINARY to test one that is already built.
 	binary string
+	// chartArgs keep a busy machine from looking like a dead node. Package network tests the usual timers.
+	chartArgs = []string{"--set", "agent.liveness.timeout=3s"}
 )
 
 // pools has one pool for each forwarding mode. The first is the one that a Service gets unasked.
@@ -56,7 +58,12 @@ spec:
 const parallelism = "8"
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", parallelism) // the command line is parsed later, and wins
+	_ = flag.Set("test.parallel", parallelism) // the command line wins
+	flag.Func("set", "a value for the chart, as helm takes it; may be repeated", func(value string) error {
+		chartArgs = append(chartArgs, "--set", value)
+		return nil
+	})
+	flag.Parse()
 	status, err := run(context.Background(), m)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -66,7 +73,7 @@ func TestMain(m *testing.M) {
 }
 
 func run(ctx context.Context, m *testing.M) (status int, err error) {
-	shared, err = cluster.Start(ctx, cluster.Options{Nodes: []cluster.CNI{cluster.PTP, cluster.PTP, cluster.Bridge}})
+	shared, err = cluster.Start(ctx, cluster.Options{Nodes: []cluster.CNI{cluster.PTP, cluster.PTP, cluster.Bridge}, ChartArgs: chartArgs})
 	if err != nil {
 		return 0, err
 	}

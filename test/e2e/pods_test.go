@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -108,6 +109,8 @@ func echoPod(args ...string) corev1.PodSpec {
 		Containers: []corev1.Container{{
 			Name: "echo", Image: cluster.EchoImage, ImagePullPolicy: corev1.PullNever, Args: args,
 			Ports: []corev1.ContainerPort{{Name: "http", ContainerPort: echo.Port}},
+			// With no request, a pod gets next to no time on a busy machine.
+			Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("50m")}},
 		}},
 	}
 }

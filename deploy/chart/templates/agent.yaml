@@ -30,6 +30,7 @@ spec:
             {{- end }}
             - --introspection-address=:{{ $values.introspectionPort }}
             - --overlay-port={{ $values.overlayPort }}
+            - --hook={{ $values.hook }}
             - --dispatch={{ $values.dispatch }}
             {{- with $values.uplinks }}
             - {{ join "," . | print "--uplinks=" | quote }}

@@ -30,6 +30,8 @@ type Options struct {
 	Nodes []CNI
 	// Proxy is IPTables unless set.
 	Proxy ProxyMode
+	// ChartArgs go to Helm in every installation and upgrade, before the caller's own.
+	ChartArgs []string
 }
 
 // Cluster is a running cluster, whose nodes have [EchoImage].
@@ -40,7 +42,8 @@ type Cluster struct {
 	// Objects is an administrator's client, with no cache. It knows Fairlead's kinds.
 	Objects client.Client
 
-	proxy ProxyMode
+	proxy     ProxyMode
+	chartArgs []string
 }
 
 // Start returns once every node is ready.
@@ -49,7 +52,7 @@ func Start(ctx context.Context, options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{Network: network}
+	c := &Cluster{Network: network, chartArgs: options.ChartArgs}
 	for i, host := range network.Nodes {
 		c.Nodes = append(c.Nodes, &Node{Host: host, CNI: options.Nodes[i], number: i + 1, cluster: c})
 	}

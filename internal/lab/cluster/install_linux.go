@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -80,7 +81,7 @@ func (c *Cluster) UpgradeFairlead(ctx context.Context, helmArgs ...string) error
 // InstallChart installs or upgrades the release, and waits until its daemons are ready.
 func (c *Cluster) InstallChart(ctx context.Context, chart string, helmArgs ...string) error {
 	args := []string{"upgrade", "--install", "fairlead", chart, "--namespace", Namespace, "--create-namespace"}
-	if _, err := c.Run(ctx, "helm", append(args, helmArgs...)...); err != nil {
+	if _, err := c.Run(ctx, "helm", slices.Concat(args, c.chartArgs, helmArgs)...); err != nil {
 		return err
 	}
 	return c.AwaitFairlead(ctx)

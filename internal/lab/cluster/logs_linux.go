@@ -74,7 +74,11 @@ func (c *Cluster) Requests() ([]Request, error) {
 func (c *Cluster) Logs(ctx context.Context) string {
 	var text strings.Builder
 	for _, p := range c.Processes() {
-		fmt.Fprintf(&text, "--- %s\n%s\n", p.Name, p.Tail(5))
+		if p.Running() {
+			fmt.Fprintf(&text, "--- %s\n%s\n", p.Name, p.Tail(3))
+		} else {
+			fmt.Fprintf(&text, "--- %s, which has ended\n%s\n", p.Name, p.Tail(10))
+		}
 	}
 	return text.String() + c.FairleadLogs(ctx)
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"strings"
+
+	"fairlead.dev/fairlead/internal/lab"
+	"fairlead.dev/fairlead/internal/lab/apiserver"
 )
 
 const proxyMetricsPort = 10249
@@ -41,15 +44,21 @@ func (n *Node) setProxy(ctx context.Context, mode ProxyMode) (err error) {
 	if mode == NoProxy {
 		return nil
 	}
-	n.proxy, err = n.Start("kube-proxy", "kube-proxy", "--kubeconfig="+n.cluster.API.Kubeconfig,
+	n.proxy, err = StartProxy(ctx, n.Host, n.cluster.API, mode)
+	return err
+}
+
+// StartProxy starts kube-proxy on a host that is a Node of the server, and waits for its first rules.
+func StartProxy(ctx context.Context, host *lab.Host, server *apiserver.Server, mode ProxyMode) (*lab.Process, error) {
+	proxy, err := host.Start("kube-proxy", "kube-proxy", "--kubeconfig="+server.Kubeconfig,
 		"--proxy-mode="+string(mode), "--cluster-cidr="+podsV4+","+podsV6,
 		// These would reach past the node, to the machine.
 		"--conntrack-max-per-core=0", "--oom-score-adj=0")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return n.proxy.Await(ctx, n.proxy.Name, func() error {
-		metrics, err := n.Scrape(ctx, proxyMetricsPort)
+	return proxy, proxy.Await(ctx, proxy.Name, func() error {
+		metrics, err := host.Scrape(ctx, proxyMetricsPort)
 		if err != nil {
 			return err
 		}

@@ -20,6 +20,9 @@ import (
 	"net/netip"
 	"strconv"
 	"time"
+
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
 )
 
 // Port is where backends listen, for both protocols.
@@ -66,12 +69,13 @@ func pattern(size int64) io.Reader {
 type Server struct {
 	name string
 	http *http.Server
-	udp  net.PacketConn
+	udp  *net.UDPConn
 }
 
 // Serve answers on both sockets, in the background. The name has no spaces.
 func Serve(name string, tcp net.Listener, udp net.PacketConn) *Server {
-	s := &Server{name: name, udp: udp}
+	s := &Server{name: name, udp: udp.(*net.UDPConn)}
+	_ = ipv6.NewPacketConn(udp).SetControlMessage(ipv6.FlagDst, true) // a dual-stack socket reports both families so
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", s.describe)
 	mux.HandleFunc("GET /bytes", sendBytes)
@@ -142,15 +146,28 @@ func sendBytes(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(w, pattern(size))
 }
 
+// serveUDP answers from the address that was asked, which on a host with several is not the kernel's choice.
 func (s *Server) serveUDP() {
-	buffer := make([]byte, 1<<16)
+	buffer, control := make([]byte, 1<<16), make([]byte, 256)
 	for {
-		n, client, err := s.udp.ReadFrom(buffer)
+		n, controlLen, _, client, err := s.udp.ReadMsgUDP(buffer, control)
 		if err != nil {
 			return
 		}
 		if line, err := s.answer(client.String(), bytes.NewReader(buffer[:n])); err == nil {
-			_, _ = s.udp.WriteTo(buffer[:max(n, copy(buffer, line))], client)
+			_, _, _ = s.udp.WriteMsgUDP(buffer[:max(n, copy(buffer, line))], replySource(control[:controlLen]), client)
 		}
 	}
+}
+
+// replySource turns a request's control message into its reply's.
+func replySource(control []byte) []byte {
+	var request ipv6.ControlMessage
+	if err := request.Parse(control); err != nil || request.Dst == nil {
+		return nil
+	}
+	if request.Dst.To4() != nil {
+		return (&ipv4.ControlMessage{Src: request.Dst}).Marshal()
+	}
+	return (&ipv6.ControlMessage{Src: request.Dst}).Marshal()
 }
