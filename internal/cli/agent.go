@@ -31,6 +31,8 @@ import (
 
 func init() { register(agentCommand) }
 
+const defaultAgentHTTP = ":9473"
+
 // agentFlags are the agent's settings on every system. Each system adds its own
 // as a platformFlags.
 type agentFlags struct {
@@ -66,7 +68,7 @@ func agentCommand(a *app) *cobra.Command {
 	flags.StringVar(&f.nodeName, "node-name", "", "name of this node's Node (default: $NODE_NAME, then the host's name)")
 	flags.StringVar(&f.namespace, "namespace", "", "namespace that Fairlead is installed in (default: the pod's own)")
 	flags.StringVar(&f.stateDir, "state-dir", defaultStateDir, "directory for what lets the agent restart without the API server")
-	flags.StringVar(&f.httpAddress, "http-address", ":9473", "where to serve /metrics, /healthz and /readyz")
+	flags.StringVar(&f.httpAddress, "http-address", defaultAgentHTTP, "where to serve /metrics, /healthz and /readyz")
 	flags.StringVar(&f.introspection.address, "introspection-address", ":9475", "where to answer status and explain, in a cluster; empty for nowhere")
 	f.platform.addTo(flags, &f.source)
 	cmd.MarkFlagsMutuallyExclusive("from", "kubeconfig")
@@ -83,7 +85,7 @@ func (f *agentFlags) run(ctx context.Context, log *slog.Logger) error {
 		return fmt.Errorf("--http-address (is another agent running?): %w", err)
 	}
 	defer func() { _ = listener.Close() }()
-	if err := os.MkdirAll(f.stateDir, 0o700); err != nil {
+	if err := makeStateDir(f.stateDir); err != nil {
 		return fmt.Errorf("--state-dir: %w", err)
 	}
 

@@ -183,6 +183,15 @@ func (h *Host) SetOffloads(name string, on bool) error {
 // SetGRO turns generic receive offload on, or off as it is at first.
 func (h *Host) SetGRO(name string, on bool) error { return h.setFeatures(name, on, unix.ETHTOOL_SGRO) }
 
+// AcceptXDP makes the cable behave as XDP on the host expects a card to: packets
+// arrive finished, and those that the program sends back are taken.
+func (p *Port) AcceptXDP() error {
+	if err := p.Segment.Switch.SetOffloads(p.Name, false); err != nil {
+		return err
+	}
+	return p.Segment.Switch.SetGRO(p.Name, true)
+}
+
 func (h *Host) setFeatures(name string, on bool, commands ...uint32) error {
 	return h.Do(func() error {
 		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+
+	"github.com/spf13/cobra"
+
+	"fairlead.dev/fairlead/internal/dataplane/linux"
+)
+
+func init() { register(cleanupCommand) }
+
+type cleanupFlags struct {
+	pinDir, stateDir, httpAddress string
+	stay                          bool
+}
+
+func cleanupCommand(a *app) *cobra.Command {
+	var f cleanupFlags
+	cmd := &cobra.Command{
+		Use:     "cleanup",
+		Short:   "Remove all that the agent left on this node; stop the agent first",
+		Example: "  fairlead cleanup",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), a.log) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.pinDir, "pin-dir", linux.DefaultPinDir, "the agent's --pin-dir")
+	flags.StringVar(&f.stateDir, "state-dir", defaultStateDir, "the agent's --state-dir")
+	flags.StringVar(&f.httpAddress, "http-address", defaultAgentHTTP, "the agent's --http-address")
+	flags.BoolVar(&f.stay, "stay", false, "afterwards, answer probes until stopped, as a DaemonSet's pod must")
+	return cmd
+}
+
+func (f *cleanupFlags) run(ctx context.Context, log *slog.Logger) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.httpAddress)
+	if err != nil {
+		return fmt.Errorf("an agent seems to be running, and would put everything back; stop it first: %w", err)
+	}
+	defer func() { _ = listener.Close() }()
+
+	if err := linux.Remove(f.pinDir); err != nil {
+		return err
+	}
+	left, err := removeStateDir(f.stateDir)
+	if err != nil {
+		return fmt.Errorf("--state-dir: %w", err)
+	}
+	if left {
+		log.Warn("Leaving the state directory, which held other files before the agent's", "dir", f.stateDir)
+	}
+	log.Info("The node is clean")
+	if !f.stay {
+		return nil
+	}
+	return serveHTTP(ctx, listener, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+}
