@@ -60,6 +60,10 @@ func (c *controller) reconcile(ctx context.Context, service *provider.Service, h
 		p.version = service.Object.ResourceVersion
 	}
 	wanted, refusal := p.choose()
+	if service.Provider == kube.ProviderUnknown && !service.Deleting {
+		// A misspelling is no reason to remove anything.
+		return p.report(ctx, provider.Status{}, true)
+	}
 
 	if err := p.removeAllBut(ctx, wanted); err != nil {
 		return 0, p.reportFailure(ctx, err)
@@ -85,7 +89,7 @@ func (c *controller) reconcile(ctx context.Context, service *provider.Service, h
 	case record.Provider != model.ProviderNone && record.Provider != service.Provider && !record.Unmanaged:
 		return 0, p.writeStatus(ctx, vacated(service.Object))
 	case wanted.Finalizer != "" && !slices.Contains(service.Object.Finalizers, wanted.Finalizer):
-		return 0, p.reportFailure(ctx, p.setFinalizers(ctx, append(slices.Clone(service.Object.Finalizers), wanted.Finalizer)))
+		return p.addFinalizer(ctx, wanted)
 	}
 
 	status, err := wanted.Ensure(ctx, service)
@@ -133,23 +137,35 @@ func (p *pass) privileged() (privileged bool) {
 	return privileged
 }
 
-func (p *pass) hasFinalizerOf(r *running) bool {
-	if r.Finalizer == "" || p.service.Object == nil || r.SharesFinalizer && p.foreign() {
-		return false
+// addFinalizer first records the provider, so that the finalizer is known to be
+// ours even if the Service is handed to another system before it has an address.
+func (p *pass) addFinalizer(ctx context.Context, r *running) (time.Duration, error) {
+	if p.service.Record.Provider != r.Name {
+		status := provider.Status{Unmanaged: true}
+		status.Fail(model.Problemf(ReasonPending, "provider %s is making the load balancer", r.Name))
+		return p.report(ctx, status, false)
 	}
-	return slices.Contains(p.service.Object.Finalizers, r.Finalizer)
+	return 0, p.reportFailure(ctx, p.setFinalizers(ctx, append(slices.Clone(p.service.Object.Finalizers), r.Finalizer)))
 }
 
-// foreign reports whether the Service may be another controller's live load balancer.
-func (p *pass) foreign() bool {
-	s := p.service
-	unclaimed := s.Provider == model.ProviderNone || s.Provider == kube.ProviderUnknown
-	return unclaimed && s.Record.Provider == model.ProviderNone && !s.Deleting && s.Object.Spec.Type == corev1.ServiceTypeLoadBalancer
+// unwanted returns the providers that must have nothing of the Service's. The
+// load balancer of a Service that another system serves is that system's, even
+// if it has the names and the finalizer that a provider of ours would give it.
+func (p *pass) unwanted(wanted *running) []*running {
+	name, object := p.service.Provider, p.service.Object
+	elsewhere := object != nil && object.Spec.Type == corev1.ServiceTypeLoadBalancer && (name == model.ProviderNone || name == model.ProviderExternal)
+	return slices.DeleteFunc(slices.Clone(p.providers), func(r *running) bool {
+		return r == wanted || elsewhere && r.Finalizer != "" && p.service.Record.Provider != r.Name
+	})
+}
+
+func (p *pass) hasFinalizerOf(r *running) bool {
+	return r.Finalizer != "" && p.service.Object != nil && slices.Contains(p.service.Object.Finalizers, r.Finalizer)
 }
 
 func (p *pass) removeAllBut(ctx context.Context, wanted *running) error {
-	for _, r := range p.providers {
-		if r != wanted && (p.hasFinalizerOf(r) || r.Holds(p.service)) {
+	for _, r := range p.unwanted(wanted) {
+		if p.hasFinalizerOf(r) || r.Holds(p.service) {
 			if err := r.Remove(ctx, p.service); err != nil {
 				return err
 			}
@@ -162,8 +178,8 @@ func (p *pass) removeAllBut(ctx context.Context, wanted *running) error {
 // once the providers that are not wanted have removed their work.
 func (p *pass) staleFinalizers(wanted *running) []string {
 	var stale []string
-	for _, r := range p.providers {
-		if r != wanted && p.hasFinalizerOf(r) {
+	for _, r := range p.unwanted(wanted) {
+		if p.hasFinalizerOf(r) {
 			stale = append(stale, r.Finalizer)
 		}
 	}

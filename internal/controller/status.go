@@ -19,7 +19,7 @@ import (
 const (
 	// ReasonServing is the reason of a Ready condition with nothing to add.
 	ReasonServing model.Reason = "Serving"
-	// ReasonPending is for a Service whose provider gave neither address nor cause.
+	// ReasonPending is for a Service whose provider has not finished yet.
 	ReasonPending model.Reason = "Pending"
 )
 

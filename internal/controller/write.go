@@ -96,8 +96,12 @@ func (p *pass) tellOfFaults(old *corev1.Service, faults []model.Fault) {
 		shown = ready.Message
 	}
 	for _, fault := range faults[:min(len(faults), maxFaults)] {
+		kind := corev1.EventTypeWarning
+		if fault.Reason == ReasonPending {
+			kind = corev1.EventTypeNormal
+		}
 		if !strings.Contains(shown, fault.Message) {
-			p.events.Event(old, corev1.EventTypeWarning, string(fault.Reason), fault.Message)
+			p.events.Event(old, kind, string(fault.Reason), fault.Message)
 		}
 	}
 }
