@@ -48,6 +48,9 @@ func (j *job) run(ctx context.Context, open openFunc, conflict func(netip.Addr) 
 	// The Service's author can write the record, but not the status.
 	service := j.current().service
 	addr, record := service.Leased(j.id.family), service.DHCP.Recorded(j.id.family)
+	if addr.IsValid() && conflict(addr) != "" { // It is a pool's, from before the Service asked for DHCP.
+		addr = netip.Addr{}
+	}
 	if record.Addr != addr || record.MAC != j.id.mac {
 		record.Expires = time.Time{}
 	}

@@ -68,7 +68,7 @@ func (c *Cluster) MayLease(service *Service) bool {
 // are those of its pool. A leased address has a pool to itself, with the default
 // terms and a name that no AddressPool can have.
 func (c *Cluster) TermsOf(service *Service, addr netip.Addr) *Pool {
-	if pool := c.PoolOf(addr); pool != nil || service.Leased(FamilyOf(addr)) != addr || !c.MayLease(service) {
+	if pool := c.PoolOf(addr); pool != nil || service.Leased(FamilyOf(addr)) != addr {
 		return pool
 	}
 	pool := &Pool{Name: "(DHCP)", Ranges: []netipx.IPRange{netipx.IPRangeFrom(addr, addr)}, L2: true, Forwarding: DSR}

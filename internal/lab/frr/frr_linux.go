@@ -21,7 +21,7 @@ import (
 	"fairlead.dev/fairlead/internal/lab"
 )
 
-// The AS numbers that [Listening] expects. The nodes' needs four bytes.
+// The router's AS number, and one for the nodes that needs four bytes.
 const (
 	RouterASN = 64512
 	NodeASN   = 4200000001
@@ -35,15 +35,16 @@ const (
 // Router is FRR on one host.
 type Router struct{ *lab.Host }
 
-// Listening returns a configuration that takes sessions from the usual LAN into
-// the peer group "nodes", and spreads flows over all equal routes.
-func Listening(lines ...string) string {
-	return Config(append([]string{
-		"neighbor nodes peer-group",
-		fmt.Sprint("neighbor nodes remote-as ", NodeASN),
-		"bgp listen range 198.51.100.0/24 peer-group nodes",
-		"bgp listen range 2001:db8:100::/64 peer-group nodes",
-	}, append(lines, "address-family ipv6 unicast", "neighbor nodes activate")...)...)
+// Peering returns a configuration with a session of each family to each node, all
+// in the peer group "nodes".
+func Peering(nodes []*lab.Host, lines ...string) string {
+	lines = append([]string{"neighbor nodes peer-group", "neighbor nodes remote-as external", "neighbor nodes passive"}, lines...)
+	var ipv6 []string
+	for _, node := range nodes {
+		lines = append(lines, fmt.Sprint("neighbor ", node.V4, " peer-group nodes"), fmt.Sprint("neighbor ", node.V6, " peer-group nodes"))
+		ipv6 = append(ipv6, fmt.Sprint("neighbor ", node.V6, " activate"))
+	}
+	return Config(slices.Concat(lines, []string{"address-family ipv6 unicast"}, ipv6)...)
 }
 
 // Config returns a configuration of bgpd with the lines under "router bgp".
@@ -102,12 +103,6 @@ func (r *Router) Command(daemon string, commands ...string) (output string, err 
 	return output, nil
 }
 
-// Configure adds lines under "router bgp".
-func (r *Router) Configure(lines ...string) error {
-	_, err := r.Command("bgpd", append([]string{"configure", fmt.Sprint("router bgp ", RouterASN)}, lines...)...)
-	return err
-}
-
 func show[T any](r *Router, what string) (result T, err error) {
 	output, err := r.Command("bgpd", "show "+what+" json")
 	if err == nil {
@@ -137,9 +132,7 @@ func (r *Router) Paths(prefix netip.Prefix) ([]Path, error) {
 
 // Neighbor is a session as bgpd sees it.
 type Neighbor struct {
-	BGPState                                   string
-	ConnectionsEstablished, ConnectionsDropped int
-	PeerBFDInfo                                struct{ Status string }
+	BGPState, LastResetDueTo string
 }
 
 // Neighbors returns the sessions, by address or interface.
