@@ -7,6 +7,7 @@ import (
 	"fairlead.dev/fairlead/internal/announce/bgp"
 	"fairlead.dev/fairlead/internal/announce/l2"
 	"fairlead.dev/fairlead/internal/dataplane/linux"
+	"fairlead.dev/fairlead/internal/dhcp"
 	"fairlead.dev/fairlead/internal/healthcheck"
 	"fairlead.dev/fairlead/internal/liveness"
 	"fairlead.dev/fairlead/internal/source"
@@ -48,5 +49,8 @@ func (f *platformFlags) assemble(parts *agent.Parts, stateDir string) error {
 		bgp.New(parts.Log, parts.Metrics),
 	)
 	parts.Announcers = append(parts.Announcers, outward...)
+	if parts.Publisher != nil { // A lease is of no use unless the controller hears of it.
+		parts.Announcers = append(parts.Announcers, dhcp.New(parts.Log, parts.Metrics))
+	}
 	return parts.Metrics.Register(plane)
 }

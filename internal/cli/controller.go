@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"fairlead.dev/fairlead/internal/controller"
+	"fairlead.dev/fairlead/internal/controller/bgppeer"
 	"fairlead.dev/fairlead/internal/provider"
 	"fairlead.dev/fairlead/internal/provider/external"
 	"fairlead.dev/fairlead/internal/provider/hostport"
@@ -29,7 +31,7 @@ func (a *app) providers() []provider.Definition {
 func newControllerCommand(a *app) *cobra.Command {
 	var cluster clusterFlags
 	var elect bool
-	options := controller.Options{Providers: a.providers()}
+	options := controller.Options{Providers: a.providers(), Extras: []func(manager.Manager) error{bgppeer.Add}}
 	cmd := &cobra.Command{
 		Use:   "controller",
 		Short: "Give Services their addresses, and keep their status",

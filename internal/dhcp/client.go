@@ -12,11 +12,9 @@ import (
 
 // The reasons that a client reports.
 const (
-	ReasonWaiting    model.Reason = "DHCPWaiting"
 	ReasonRefused    model.Reason = "DHCPRefused"
 	ReasonExpired    model.Reason = "DHCPLeaseExpired"
 	ReasonNotRenewed model.Reason = "DHCPNotRenewed"
-	ReasonConflict   model.Reason = "DHCPAddressConflict"
 	ReasonNoLink     model.Reason = "DHCPLinkUnusable"
 	ReasonMACInUse   model.Reason = "DHCPMACInUse"
 )
@@ -51,7 +49,7 @@ type client struct {
 // earlier agent held, if addr is valid.
 func (c *client) run(ctx context.Context, addr netip.Addr, expires time.Time) {
 	var held grant
-	problem := model.Problemf(ReasonWaiting, "waiting for a DHCP server to offer an %s address", c.family)
+	problem := model.Problemf(model.ReasonDHCPWaiting, "waiting for a DHCP server to offer an %s address", c.family)
 	if now := time.Now(); addr.IsValid() {
 		held = grant{addr: addr, renew: now, rebind: now.Add(takeoverGrace), expires: expires}
 		if expires.Before(held.rebind) {
@@ -65,7 +63,7 @@ func (c *client) run(ctx context.Context, addr netip.Addr, expires time.Time) {
 		} else {
 			held, problem = c.acquire(ctx, addr, problem)
 		}
-		if problem.Reason == ReasonRefused || problem.Reason == ReasonConflict {
+		if problem.Reason == ReasonRefused || problem.Reason == model.ReasonDHCPConflict {
 			addr = netip.Addr{}
 		}
 	}
@@ -131,7 +129,7 @@ func (c *client) extend(ctx context.Context, addr netip.Addr, from *server, dead
 func (c *client) accept(g grant) (grant, model.Problem) {
 	if why := c.conflict(g.addr); why != "" {
 		c.noteLoss(c.protocol.decline(g))
-		return grant{}, model.Problemf(ReasonConflict, "the DHCP server offered %s, which %s; take it out of the server's range", g.addr, why)
+		return grant{}, model.LeaseConflict(g.addr, why)
 	}
 	c.publish(g, model.Problem{})
 	return g, model.Problem{}

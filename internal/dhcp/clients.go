@@ -103,7 +103,7 @@ func (c *Clients) Announce(view *node.View, change node.Change) {
 func orders(view *node.View, leasing map[model.Key]*model.Service) map[identity]order {
 	wanted, users := map[identity]order{}, map[identity]model.Key{}
 	for _, service := range slices.SortedFunc(maps.Values(leasing), (*model.Service).CompareAge) {
-		if !view.Cluster.MayLease(service) {
+		if !view.Cluster.Privileged(service.Key) {
 			continue
 		}
 		for _, family := range service.Request.DHCP {
@@ -184,7 +184,7 @@ func (c *Clients) conflict(service model.Key, addr netip.Addr) string {
 	}
 	for key := range c.addrs {
 		if holds(key) {
-			return "another Service has"
+			return model.HeldByAnother
 		}
 	}
 	return ""

@@ -134,9 +134,9 @@ func TestSaysWhatItWaitsFor(t *testing.T) {
 		s.announce()
 		s.expect(0, none, ReasonNoLink, "")
 		s.set(func() { s.linkErr = nil })
-		s.expect(100, none, ReasonWaiting, "discover@2")
+		s.expect(100, none, model.ReasonDHCPWaiting, "discover@2")
 		before := s.clients.leases()[0]
-		if s.expect(9000, none, ReasonWaiting, ""); s.clients.leases()[0] != before {
+		if s.expect(9000, none, model.ReasonDHCPWaiting, ""); s.clients.leases()[0] != before {
 			s.Error("the report changed at rest")
 		}
 	})
@@ -146,7 +146,7 @@ func TestDeclinesAnAddressOfTheCluster(t *testing.T) {
 	inEachFamily(t, func(s *story) {
 		s.view.Cluster.Nodes["n1"].Internal = []netip.Addr{s.addr}
 		s.announce()
-		s.expect(15, none, ReasonConflict, "discover@0 request@0 decline@0 discover@10 request@10 decline@10")
+		s.expect(15, none, model.ReasonDHCPConflict, "discover@0 request@0 decline@0 discover@10 request@10 decline@10")
 	})
 }
 

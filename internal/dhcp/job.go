@@ -111,7 +111,7 @@ func (j *job) refresh() {
 	}
 	j.lease = lease
 	switch {
-	case lease.Problem.Reason == ReasonWaiting:
+	case lease.Problem.Reason == model.ReasonDHCPWaiting:
 	case lease.Problem.Reason != "":
 		j.log.Warn("DHCP lease has a problem", "reason", lease.Problem.Reason, "message", lease.Problem.Message)
 	case lease.Addr != old.Addr || old.Problem.Reason != "":

@@ -30,6 +30,8 @@ const kubeVIPInterface = "kube-vip.io/serviceInterface"
 // annotation makes the request malformed, so that the Service keeps its lease.
 func (r *reader) readDHCPClient() {
 	request, leases := &r.service.Request, recordedLeases(r.object.Annotations[AnnotationDHCPLeases], r.service.Key)
+	client := &r.service.DHCP
+	client.Leases = leases
 	if request.Malformed {
 		for _, lease := range leases {
 			request.DHCP = appendNew(request.DHCP, lease.Family)
@@ -45,9 +47,7 @@ func (r *reader) readDHCPClient() {
 		r.malformed(key, text, cure)
 		request.Malformed = true
 	}
-	client := &r.service.DHCP
 	client.MAC, client.Hostname = derivedMAC(r.service), derivedHostname(r.service.Key)
-	client.Leases = leases
 
 	if key, text, _ := r.first(AnnotationDHCPMAC, "kube-vip.io/hwaddr"); text != "" {
 		if mac, ok := parseMAC(text); ok {
@@ -123,7 +123,7 @@ func LeaseRecord(leases []model.Lease) string {
 // recordedLeases ignores a record that it cannot read. The controller rewrites it.
 func recordedLeases(text string, service model.Key) []model.Lease {
 	var record []v1.Lease
-	if json.Unmarshal([]byte(text), &record) != nil || len(record) > 2 {
+	if text == "" || json.Unmarshal([]byte(text), &record) != nil || len(record) > 2 {
 		return nil
 	}
 	var leases []model.Lease

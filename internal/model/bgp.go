@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -90,4 +91,9 @@ type BGPSession struct {
 	BFDUp           bool
 	// Problem says why the session is down, or what an established one lacks.
 	Problem Problem
+}
+
+// Describe tells of the session's problem, on the node that reported it.
+func (s BGPSession) Describe(node string) string {
+	return fmt.Sprintf("node %s to %s (BGPPeer %s): %.500s", node, s.Neighbor, s.Peer, s.Problem.Message)
 }

@@ -8,6 +8,12 @@ import (
 	"go4.org/netipx"
 )
 
+// The reasons that both the clients and the controller report.
+const (
+	ReasonDHCPWaiting  Reason = "DHCPWaiting"
+	ReasonDHCPConflict Reason = "DHCPAddressConflict"
+)
+
 // DHCPClient is how a Service appears to DHCP servers. It does not depend on
 // which node runs the client.
 type DHCPClient struct {
@@ -58,12 +64,6 @@ func (s *Service) Leased(family Family) netip.Addr {
 	return netip.Addr{}
 }
 
-// MayLease reports whether the Service's namespace is allowed to use DHCP.
-func (c *Cluster) MayLease(service *Service) bool {
-	namespace := c.Namespaces[service.Key.Namespace]
-	return namespace != nil && namespace.Privileged
-}
-
 // TermsOf returns the terms on which a Service's address is served, or nil. They
 // are those of its pool. A leased address has a pool to itself, with the default
 // terms and a name that no AddressPool can have.
@@ -76,6 +76,14 @@ func (c *Cluster) TermsOf(service *Service, addr netip.Addr) *Pool {
 		pool.Interfaces = []string{service.DHCP.Interface}
 	}
 	return pool
+}
+
+// HeldByAnother completes [LeaseConflict] for an address that is in use.
+const HeldByAnother = "another Service has"
+
+// LeaseConflict refuses a leased address, for a cause such as [Reserved] gives.
+func LeaseConflict(addr netip.Addr, why string) Problem {
+	return Problemf(ReasonDHCPConflict, "the DHCP server offered %s, which %s; take it out of the server's range", addr, why)
 }
 
 // Reserved says why no lease may have addr: it lies in a pool, or is a node's.

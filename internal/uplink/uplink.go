@@ -68,7 +68,7 @@ func HintsFor(cluster *model.Cluster, self string, names []string) Hints {
 		}
 	}
 	for _, service := range cluster.Services {
-		if name := service.DHCP.Interface; name != "" && cluster.MayLease(service) {
+		if name := service.DHCP.Interface; name != "" && cluster.Privileged(service.Key) {
 			hints.Names = append(hints.Names, name)
 		}
 	}

@@ -152,7 +152,7 @@ func TestBGPWithADaemonOnTheNode(t *testing.T) {
 	l.startRouter(node.Host, frr.Config(
 		"bgp allow-martian-nexthop", "neighbor 127.0.0.2 remote-as external", "neighbor 127.0.0.2 passive", "neighbor 127.0.0.2 ebgp-multihop",
 		"neighbor 198.51.100.1 remote-as external", "neighbor 198.51.100.1 timers connect 1", "neighbor 198.51.100.1 next-hop-self"))
-	l.putPeer("cni", "addresses: [127.0.0.1], sourceAddresses: [127.0.0.2]")
+	l.putPeer("cni", "addresses: [198.51.100.11], sourceAddresses: [127.0.0.2]")
 	l.startLoneNode()
 	labtest.Eventually(t, "the daemon to pass the route on", func() error { return upstream.RoutesVia(routedAddrs[0], node.Host) })
 	labtest.Eventually(t, "the address to serve", func() error {

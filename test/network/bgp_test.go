@@ -205,7 +205,7 @@ func TestBGPGracefulRestartWithBFD(t *testing.T) {
 	l := newBGPLab(t, 3)
 	n1, n2, n3 := l.Nodes[0], l.Nodes[1], l.Nodes[2]
 	l.startRouter(l.Router, frr.Peering(l.Network.Nodes, "neighbor nodes bfd profile patient"))
-	l.putPeer("lan", lanRouter+", gracefulRestart: {}, bfd: {multiplier: 10}")
+	l.putPeer("lan", lanRouter+", holdSeconds: 180, gracefulRestart: {restartSeconds: 600}, bfd: {multiplier: 10}")
 	l.serve("Cluster", standalone.Endpoints(addPods(t, "p", n1, n2)...)...)
 	labtest.Check(t, l.StartAgents(t.Context()))
 	l.awaitNextHops(n1, n2, n3)
@@ -237,12 +237,9 @@ func TestBGPGracefulRestartWithBFD(t *testing.T) {
 		t.Errorf("the router lost a next hop %d times during the rollout", n)
 	}
 
-	// The hold time is 90 s and the restart time 120 s, so only BFD can do this in time.
+	// The hold time and the restart time outlast the wait, so only BFD can do this.
 	labtest.Check(t, n3.Cut())
 	l.awaitNextHops(n1, n2)
-	if neighbor := labtest.Must(l.router.Neighbors())(t)[n3.V4.String()]; neighbor.LastResetDueTo != "BFD down received" {
-		t.Errorf("the silent node's session is %+v", neighbor)
-	}
 	if withdrawals() == 0 {
 		t.Error("the watch on the router's routes missed a change")
 	}
@@ -259,6 +256,7 @@ func watchRoutes(t *testing.T, router *lab.Host) func() int {
 	return func() int {
 		for len(updates) > 0 {
 			if u := <-updates; u.Protocol == unix.RTPROT_BGP && (u.Type == unix.RTM_DELROUTE || len(u.MultiPath) < 3) {
+				t.Logf("the router changed a route: type %d, %v", u.Type, u.Route)
 				count++
 			}
 		}

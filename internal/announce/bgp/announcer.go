@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -56,8 +57,7 @@ func (a *Announcer) Announce(view *node.View, change node.Change) {
 		addrs.Add(slices.Collect(maps.Keys(a.table.prefixOf))...)
 		// Without its Node a node keeps its sessions: it cannot tell who selects it.
 		if self := view.Cluster.Nodes[view.Self]; self != nil {
-			a.wanted = sessionsFor(self, view.Cluster)
-			a.reconfigure.raise()
+			a.want(sessionsFor(self, view.Cluster))
 		}
 	}
 	touched, now := model.Set[netip.Prefix]{}, time.Now()
@@ -67,6 +67,17 @@ func (a *Announcer) Announce(view *node.View, change node.Change) {
 	for _, s := range a.sessions {
 		s.offer(maps.Keys(touched), a.table.routes)
 	}
+}
+
+func (a *Announcer) want(next wanted) {
+	known := a.wanted.refused()
+	for _, s := range next.refused() {
+		if !slices.ContainsFunc(known, func(old model.BGPSession) bool { return reflect.DeepEqual(old, s) }) {
+			a.log.Warn("BGP session has a problem", "peer", s.Peer, "neighbor", s.Neighbor, "reason", s.Problem.Reason, "message", s.Problem.Message)
+		}
+	}
+	a.wanted = next
+	a.reconfigure.raise()
 }
 
 // Run keeps the sessions until ctx ends. It then withdraws every route, except

@@ -3,6 +3,7 @@ package bgp
 import (
 	"encoding/binary"
 	"hash/fnv"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -88,6 +89,11 @@ type wanted struct {
 	duplicates []model.BGPSession
 }
 
+// refused returns the sessions that cannot be started as they are described.
+func (w wanted) refused() []model.BGPSession {
+	return slices.Concat(slices.Collect(maps.Values(w.held)), w.duplicates)
+}
+
 // sessionsFor decides a node's sessions.
 func sessionsFor(self *model.Node, cluster *model.Cluster) wanted {
 	w := wanted{configs: map[neighbor]config{}, held: map[neighbor]model.BGPSession{}, invalid: model.Set[string]{}}
@@ -156,7 +162,7 @@ func configOf(peer *model.BGPPeer, n neighbor, self *model.Node, password model.
 	switch {
 	case c.routerID.IsValid():
 	// A daemon on this node has most likely taken the node's address for its own ID.
-	case c.nodeIPv4.IsValid() && !n.addr.IsLoopback():
+	case c.nodeIPv4.IsValid() && !n.addr.IsLoopback() && !slices.Contains(self.Internal, n.addr):
 		c.routerID = c.nodeIPv4
 	default:
 		c.routerID = routerIDOf(self.Name)

@@ -11,6 +11,8 @@ import (
 	wire "github.com/osrg/gobgp/v4/pkg/packet/bgp"
 )
 
+var errHangsUp = errors.New("the peer hangs up; check that it has this node as a neighbor")
+
 // failureLog is GoBGP's log handler. GoBGP tells why a session did not start only
 // to its log, so the causes are picked out here. All else goes to the debug level.
 type failureLog struct {
@@ -62,8 +64,12 @@ func causeIn(record slog.Record) error {
 		}
 		return fmt.Errorf("cannot connect: %s", strings.TrimSpace(text[strings.LastIndex(text, ":")+1:]))
 	case "outgoing connection IO error":
-		return errors.New("the peer hangs up; check that it has this node as a neighbor")
+		return errHangsUp
 	case "sent notification":
+		// This is GoBGP's answer to a notification that comes in place of an OPEN.
+		if attr("Code") == strconv.Itoa(wire.BGP_ERROR_FSM_ERROR) && attr("Subcode") == "1" {
+			return errHangsUp
+		}
 		return fmt.Errorf("this node ended the session: %s", notification())
 	case "received notification":
 		return fmt.Errorf("the peer ended the session: %s", notification())

@@ -113,7 +113,7 @@ func (o *observation) update(c config, state apiutil.PeerState) {
 		}
 		return
 	}
-	*o = observation{established: true, asn: state.PeerASN, bfd: o.bfd, bfdFailure: o.bfdFailure}
+	*o = observation{established: true, since: time.Now(), asn: state.PeerASN, bfd: o.bfd, bfdFailure: o.bfdFailure}
 	var offered []wire.Family
 	for _, capability := range state.RemoteCap {
 		switch capability := capability.(type) {

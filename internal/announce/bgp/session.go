@@ -220,7 +220,7 @@ func (s *session) stateOf(sp *speaker) (state model.BGPSession, routes int) {
 			routes += sp.count[family]
 		}
 	}
-	if c.bfd != (model.BFD{}) && !state.BFDUp {
+	if c.bfd != (model.BFD{}) && !state.BFDUp && (seen.bfdFailure != nil || time.Since(seen.since) > bfdPatience) {
 		state.Problem = cmp.Or(state.Problem, model.Problemf(ReasonBFDDown, "BFD is not up: %v", cmp.Or(seen.bfdFailure, errors.New("the peer does not answer; turn BFD on for this neighbor"))))
 	}
 	if c.restart > 0 && !seen.restart {
@@ -238,12 +238,13 @@ func (s *session) publish(state model.BGPSession, routes int) {
 	}
 	s.mu.Unlock()
 
-	switch {
-	case reflect.DeepEqual(old, state):
+	if reflect.DeepEqual(old, state) {
 		return
-	case state.Established && !old.Established:
-		s.log.Info("BGP session established", "families", state.Families, "gracefulRestart", state.GracefulRestart)
-	case state.Problem.Reason != "" && state.Problem != old.Problem:
+	}
+	if state.Established && !old.Established {
+		s.log.Info("BGP session established", "families", fmt.Sprint(state.Families), "gracefulRestart", state.GracefulRestart)
+	}
+	if state.Problem.Reason != "" && state.Problem != old.Problem {
 		s.log.Warn("BGP session has a problem", "established", state.Established, "reason", state.Problem.Reason, "message", state.Problem.Message)
 	}
 	s.wake()

@@ -17,12 +17,17 @@ import (
 	"fairlead.dev/fairlead/internal/model"
 )
 
+// BFD starts bfdDelay after its session, and is missed if it is not up by bfdPatience.
+const bfdDelay, bfdPatience = time.Second, 10 * time.Second
+
 // speaker is a GoBGP instance with one neighbor on one path, and its BFD session.
 type speaker struct {
 	config  config
 	path    path
 	server  *server.BgpServer
 	changed signal
+	// opened is raised when the session is established.
+	opened signal
 	// cancel ends the helpers: BFD and the watch on GoBGP.
 	cancel  context.CancelFunc
 	helpers sync.WaitGroup
@@ -37,6 +42,7 @@ type speaker struct {
 // observation is what a speaker knows of its session.
 type observation struct {
 	established bool
+	since       time.Time
 	// failure is why the session last failed to start, or ended.
 	failure error
 
@@ -53,7 +59,7 @@ type observation struct {
 // whenever it has a new observation.
 func startSpeaker(c config, p path, routes map[netip.Prefix]route, bfdServer *bfd.Server, log *slog.Logger, changed signal) (*speaker, error) {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := &speaker{config: c, path: p, changed: changed, cancel: cancel, sent: map[netip.Prefix]route{}, count: map[model.Family]int{}}
+	s := &speaker{config: c, path: p, changed: changed, opened: newSignal(), cancel: cancel, sent: map[netip.Prefix]route{}, count: map[model.Family]int{}}
 	s.server = server.NewBgpServer(server.LoggerOption(slog.New(&failureLog{log: log, failed: s.noteFailure}), nil))
 	go s.server.Serve()
 
@@ -76,7 +82,7 @@ func startSpeaker(c config, p path, routes map[netip.Prefix]route, bfdServer *bf
 		return nil, fmt.Errorf("starting BGP: %w", err)
 	}
 	if c.bfd != (model.BFD{}) {
-		s.helpers.Go(func() { s.runBFD(ctx, bfdServer, bfd.Path{Local: p.local, Remote: p.remote, Multihop: c.multihop}) })
+		s.helpers.Go(func() { s.watchPath(ctx, bfdServer, bfd.Path{Local: p.local, Remote: p.remote, Multihop: c.multihop}) })
 	}
 	return s, nil
 }
@@ -127,8 +133,20 @@ func (s *speaker) stop(keepRoutes bool) {
 	s.server.Stop()
 }
 
-func (s *speaker) runBFD(ctx context.Context, bfdServer *bfd.Server, p bfd.Path) {
-	for {
+// watchPath runs BFD, from shortly after the session is first established. FRR
+// replaces its BFD session at that moment, and one that was up would then fail.
+func (s *speaker) watchPath(ctx context.Context, bfdServer *bfd.Server, p bfd.Path) {
+	select {
+	case <-ctx.Done():
+		return
+	case <-s.opened:
+	}
+	for pause := bfdDelay; ; pause = checkInterval {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
 		err := bfdServer.Run(ctx, p, s.config.bfd, func(status bfd.Status) {
 			s.note(func(o *observation) { o.bfd, o.bfdFailure = status, nil })
 			if status == bfd.Failed {
@@ -138,11 +156,6 @@ func (s *speaker) runBFD(ctx context.Context, bfdServer *bfd.Server, p bfd.Path)
 			}
 		})
 		s.note(func(o *observation) { o.bfdFailure = err })
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(checkInterval):
-		}
 	}
 }
 
@@ -166,7 +179,11 @@ func (s *speaker) noteFailure(cause error) {
 }
 
 func (s *speaker) notePeer(event *apiutil.WatchEventMessage_PeerEvent, _ time.Time) {
-	if event.Type == apiutil.PEER_EVENT_STATE {
-		s.note(func(o *observation) { o.update(s.config, event.Peer.State) })
+	if event.Type != apiutil.PEER_EVENT_STATE {
+		return
+	}
+	s.note(func(o *observation) { o.update(s.config, event.Peer.State) })
+	if s.established() {
+		s.opened.raise()
 	}
 }

@@ -132,7 +132,7 @@ func (r *Router) Paths(prefix netip.Prefix) ([]Path, error) {
 
 // Neighbor is a session as bgpd sees it.
 type Neighbor struct {
-	BGPState, LastResetDueTo string
+	BGPState string
 }
 
 // Neighbors returns the sessions, by address or interface.

@@ -38,10 +38,13 @@ type poolProvider struct {
 	catalog   catalog
 	// unstaffed says why a pool's addresses have no agent to serve them.
 	unstaffed map[*model.Pool]model.Problem
+	// unrouted says why a pool's routes reach no router.
+	unrouted map[routes]model.Fault
+	leased   leaseholders
 }
 
 func start(ctx context.Context, env provider.Env) (provider.Provider, error) {
-	p := &poolProvider{env: env, recordsDue: newSignal(), statusDue: newSignal(), observed: make(chan struct{})}
+	p := &poolProvider{env: env, recordsDue: newSignal(), statusDue: newSignal(), observed: make(chan struct{}), leased: leaseholders{}}
 	if err := p.watch(ctx); err != nil {
 		return nil, err
 	}
@@ -67,9 +70,9 @@ func (p *poolProvider) Observe(state *provider.State, change provider.Change) []
 		close(p.observed)
 		p.recordsDue.raise()
 	}
-	keys := p.allocator.Apply(change.Objects)
+	keys := append(p.allocator.Apply(change.Objects), p.leased.observe(change)...)
 	if first || len(change.Nodes)+len(change.Reports) > 0 {
-		if p.checkStaffing(state) {
+		if staffing, routing := p.checkStaffing(state), p.checkRouting(state); staffing || routing {
 			keys = state.ServicesOf(model.ProviderPool)
 		}
 	}
@@ -94,6 +97,7 @@ func (p *poolProvider) adopt(next catalog) {
 		p.catalog = next
 		p.allocator.Apply(model.Objects{Pools: next.pools})
 		p.checkStaffing(state)
+		p.checkRouting(state)
 		// A pool's terms matter to Services whose addresses stay the same, too.
 		for _, key := range state.ServicesOf(model.ProviderPool) {
 			p.env.Enqueue(key)
@@ -102,8 +106,9 @@ func (p *poolProvider) adopt(next catalog) {
 }
 
 // Ensure reports the allocator's decision, and whether it can be served.
-func (p *poolProvider) Ensure(_ context.Context, service *provider.Service) (status provider.Status, err error) {
+func (p *poolProvider) Ensure(ctx context.Context, service *provider.Service) (status provider.Status, err error) {
 	p.awaitPools(service.Key)
+	var leases leasing
 	p.env.Read(func(state *provider.State) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -113,9 +118,13 @@ func (p *poolProvider) Ensure(_ context.Context, service *provider.Service) (sta
 			err = provider.ErrStale
 			return
 		}
-		status = p.describe(state, service.Service, decision)
+		leases = p.leased.settle(state, p.catalog.pools, service.Service)
+		status = p.describe(state, service.Service, decision, leases)
 	})
-	return status, err
+	if err != nil {
+		return status, err
+	}
+	return status, recordLeases(ctx, service, leases.record)
 }
 
 // awaitPools spares a Service that was applied together with its pool a
@@ -130,7 +139,7 @@ func (p *poolProvider) awaitPools(key model.Key) {
 	}
 }
 
-func (p *poolProvider) describe(state *provider.State, service *model.Service, decision ipam.Decision) provider.Status {
+func (p *poolProvider) describe(state *provider.State, service *model.Service, decision ipam.Decision, leases leasing) provider.Status {
 	status := provider.Status{Faults: slices.Clone(decision.Faults), PoolPending: decision.PoolPending}
 	var served []netip.Addr
 	for _, addr := range decision.Addrs {
@@ -150,16 +159,13 @@ func (p *poolProvider) describe(state *provider.State, service *model.Service, d
 		}
 		if problem, ok := p.unstaffed[pool]; ok {
 			status.Fail(problem)
+		} else if fault, ok := p.unrouted[routes{pool, model.FamilyOf(addr)}]; ok {
+			status.Faults = append(status.Faults, fault)
 		}
 		status.Ingress = append(status.Ingress, model.Ingress{Addr: addr, Mode: mode})
 	}
 	status.Unmanaged = len(served) == 0 && len(decision.Addrs) > 0
-	status.Faults = append(status.Faults, provider.BackendFaults(state, service, served)...)
+	leases.addTo(&status, service)
+	status.Faults = append(status.Faults, provider.BackendFaults(state, service, append(served, leases.addrs...))...)
 	return status
 }
-
-// Holds is never true: an address is free once it has left the Service's status.
-func (*poolProvider) Holds(*provider.Service) bool { return false }
-
-// Remove has nothing to do.
-func (*poolProvider) Remove(context.Context, *provider.Service) error { return nil }
