@@ -5,13 +5,13 @@ package network
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"strings"
 	"testing"
 	"time"
 
 	"fairlead.dev/fairlead/internal/lab"
+	"fairlead.dev/fairlead/internal/lab/echo"
 	"fairlead.dev/fairlead/internal/lab/frr"
 	"fairlead.dev/fairlead/internal/lab/labtest"
 	"fairlead.dev/fairlead/internal/lab/standalone"
@@ -149,19 +149,14 @@ func TestBGPWithADaemonOnTheNode(t *testing.T) {
 	l := newBGPLab(t, 1)
 	node := l.Nodes[0]
 	upstream := labtest.Must(frr.Start(t.Context(), l.Router, "router bgp 64600\nno bgp ebgp-requires-policy\nneighbor 198.51.100.11 remote-as external\n"))(t)
-	l.startRouter(node.Host, frr.Config(
-		"bgp allow-martian-nexthop", "neighbor 127.0.0.2 remote-as external", "neighbor 127.0.0.2 passive", "neighbor 127.0.0.2 ebgp-multihop",
+	// FRR refuses a next hop that is its own address, so it is given another on the way in.
+	l.startRouter(node.Host, "route-map fairlead permit 10\nset ip next-hop 198.51.100.1\nexit\n"+frr.Config(
+		"neighbor 127.0.0.2 remote-as external", "neighbor 127.0.0.2 passive", "neighbor 127.0.0.2 ebgp-multihop", "neighbor 127.0.0.2 route-map fairlead in",
 		"neighbor 198.51.100.1 remote-as external", "neighbor 198.51.100.1 timers connect 1", "neighbor 198.51.100.1 next-hop-self"))
 	l.putPeer("cni", "addresses: [198.51.100.11], sourceAddresses: [127.0.0.2]")
 	l.startLoneNode()
 	labtest.Eventually(t, "the daemon to pass the route on", func() error { return upstream.RoutesVia(routedAddrs[0], node.Host) })
-	labtest.Eventually(t, "the address to serve", func() error {
-		conn, err := l.Far.DialWith(t.Context(), &net.Dialer{Timeout: time.Second}, "tcp", netip.AddrPortFrom(routedAddrs[0], standalone.Port).String())
-		if err == nil {
-			err = conn.Close()
-		}
-		return err
-	})
+	labtest.Must(echo.Get(t.Context(), l.Far, "tcp", netip.AddrPortFrom(routedAddrs[0], standalone.Port)))(t)
 }
 
 func TestBGPAnyExternalPeerIsNotInternal(t *testing.T) {

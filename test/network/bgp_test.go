@@ -256,7 +256,6 @@ func watchRoutes(t *testing.T, router *lab.Host) func() int {
 	return func() int {
 		for len(updates) > 0 {
 			if u := <-updates; u.Protocol == unix.RTPROT_BGP && (u.Type == unix.RTM_DELROUTE || len(u.MultiPath) < 3) {
-				t.Logf("the router changed a route: type %d, %v", u.Type, u.Route)
 				count++
 			}
 		}

@@ -17,8 +17,12 @@ import (
 	"fairlead.dev/fairlead/internal/model"
 )
 
-// BFD starts bfdDelay after its session, and is missed if it is not up by bfdPatience.
-const bfdDelay, bfdPatience = time.Second, 10 * time.Second
+const (
+	// BFD starts bfdDelay after its session, and is missed if it is not up by bfdPatience.
+	bfdDelay, bfdPatience = time.Second, 10 * time.Second
+	// bfdLinger is how long BFD outlives a session that is restarting.
+	bfdLinger = 500 * time.Millisecond
+)
 
 // speaker is a GoBGP instance with one neighbor on one path, and its BFD session.
 type speaker struct {
@@ -126,11 +130,15 @@ func (s *speaker) advertise(routes map[netip.Prefix]route) error {
 // stop ends the session. With keepRoutes, a peer that agreed to graceful restart
 // goes on using them; any other peer is told to drop them.
 func (s *speaker) stop(keepRoutes bool) {
-	// BFD says farewell first, or the peer would take the silence for a failure.
-	s.cancel()
-	s.helpers.Wait()
 	_ = s.server.StopBgp(context.Background(), &api.StopBgpRequest{AllowGracefulRestart: keepRoutes}) // fails only if stopped
 	s.server.Stop()
+	// BFD says farewell last. FRR takes even that for a failure, unless it has
+	// already seen the connection close and begun the graceful restart.
+	if keepRoutes && s.observe().bfd == bfd.Up {
+		time.Sleep(bfdLinger)
+	}
+	s.cancel()
+	s.helpers.Wait()
 }
 
 // watchPath runs BFD, from shortly after the session is first established. FRR
