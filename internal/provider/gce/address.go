@@ -31,6 +31,13 @@ func (l *layout) families() (families []model.Family) {
 	return families
 }
 
+func (l *layout) addrs() (addrs []netip.Addr) {
+	for _, f := range l.frontends {
+		addrs = append(addrs, f.addr)
+	}
+	return addrs
+}
+
 func (l *layout) warn(problem model.Problem) {
 	l.faults = append(l.faults, model.Fault{Problem: problem, Warning: true})
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -35,8 +36,9 @@ type executor struct {
 type run struct {
 	*executor
 	// mu guards have while steps are under way.
-	mu   sync.Mutex
-	have *inventory
+	mu      sync.Mutex
+	have    *inventory
+	changes atomic.Int32
 }
 
 // converge takes a plan's steps until it has none.
@@ -74,7 +76,8 @@ func (r *run) take(ctx context.Context, s step, last bool) error {
 	case err == nil && s.action == actionSurvey:
 		return nil
 	case err == nil:
-		r.log.Info("Changed a cloud resource", "action", s.action, "resource", s.subject())
+		r.changes.Add(1)
+		r.log.Info("changed a cloud resource", "action", s.action, "resource", s.subject())
 	case s.action == actionAttach && (cause == NotFound || cause == Invalid):
 		return r.isolate(ctx, s, err)
 	case last || !s.outdatedBy(cause):

@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/record"
 
 	"fairlead.dev/fairlead/internal/kube"
 	"fairlead.dev/fairlead/internal/model"
@@ -30,6 +31,7 @@ type fixture struct {
 	settings  gce.Settings
 	cluster   *model.Cluster
 	systemUID string
+	events    record.FakeRecorder
 	provider  *gce.Provider
 }
 
@@ -57,7 +59,7 @@ func (f *fixture) restart() {
 	cloud, err := client.New(f.Context(), f.settings, f.http)
 	f.check(err)
 	f.provider = gce.New(cloud, f.settings, f.systemUID, provider.Env{
-		Log: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(),
+		Log: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry(), Events: &f.events,
 		Read: func(read func(*provider.State)) { read(&provider.State{Cluster: f.cluster}) },
 	})
 }

@@ -119,7 +119,7 @@ func (g *goal) wantGroups(have *inventory, network string) []*EndpointGroup {
 			}
 			groups[at] = &EndpointGroup{Meta: g.meta(name, ownerKey), Zone: at.zone, Network: network, Subnet: at.subnet}
 		}
-		if _, rejected := have.rejected[node.GCE.Name]; rejected || g.local() && !g.hosts.Has(node.Name) {
+		if g.local() && !g.hosts.Has(node.Name) {
 			continue
 		}
 		c := candidate{Member: Member{Instance: node.GCE.Name}, group: groups[at], current: current.Has(at.zone + "/" + node.GCE.Name)}
@@ -130,7 +130,10 @@ func (g *goal) wantGroups(have *inventory, network string) []*EndpointGroup {
 		zones[at.zone] = append(zones[at.zone], c)
 	}
 	for _, c := range subset(zones, g.budget(len(zones))) {
-		c.group.Members = append(c.group.Members, c.Member)
+		// A rejected node is not replaced, or a wrong subnet would have every node tried.
+		if _, rejected := have.rejected[c.Instance]; !rejected {
+			c.group.Members = append(c.group.Members, c.Member)
+		}
 	}
 	return slices.SortedFunc(maps.Values(groups), func(a, b *EndpointGroup) int { return a.Ref().Compare(b.Ref()) })
 }

@@ -161,3 +161,11 @@ func TestANodeWithoutItsInstanceKeepsNoOtherOut(t *testing.T) {
 	expect(t, "faults", f.ensure(service), nil)
 	expect(t, "members by zone", f.counts(), []int{7, 1})
 }
+
+func TestNodesInTheWrongSubnetAreNotAllTried(t *testing.T) {
+	f := newFixture(t, func(s *gce.Settings) { s.Subnet = "vips" })
+	f.grow(zones[0], 300)
+	faults := f.ensure(newService("web", plain))
+	expectFault(t, faults, gce.ReasonNodeRejected, false)
+	expect(t, "nodes tried", strings.Fields(faults[0].Message)[0], "24")
+}

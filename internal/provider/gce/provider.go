@@ -3,7 +3,6 @@ package gce
 import (
 	"context"
 	"maps"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/record"
 
 	"fairlead.dev/fairlead/internal/kube"
 	"fairlead.dev/fairlead/internal/model"
@@ -26,6 +27,7 @@ type Provider struct {
 	cluster  clusterID
 	executor *executor
 	commons  *commons
+	events   record.EventRecorder
 	read     func(func(*provider.State))
 
 	mu sync.Mutex
@@ -54,6 +56,7 @@ func New(cloud Cloud, settings Settings, systemUID string, env provider.Env) *Pr
 			pause: settings.RetryPause, calls: calls, log: env.Log,
 		},
 		commons: newCommons(),
+		events:  env.Events,
 		read:    env.Read,
 		served:  map[model.Key]snapshot{},
 	}
@@ -110,20 +113,25 @@ func (p *Provider) Ensure(ctx context.Context, service *provider.Service) (provi
 	}
 	p.swap(service.Key, snapshot{r.have, last.expires})
 
-	status := provider.Status{
-		Faults:       slices.Concat(l.faults, g.memberFaults(r.have)),
-		RecheckAfter: max(time.Until(last.expires), time.Millisecond),
+	if changes := r.changes.Load(); fresh && changes > 0 {
+		p.events.Eventf(service.Object, corev1.EventTypeNormal, string(ReasonEnsured), "made %d changes to the load balancer at %v", changes, l.addrs())
 	}
-	var addrs []netip.Addr
-	for _, f := range l.frontends {
-		addrs = append(addrs, f.addr)
-		// Packets reach the nodes still addressed to the load balancer.
-		status.Ingress = append(status.Ingress, model.Ingress{Addr: f.addr, Mode: service.IPMode(model.IPModeVIP)})
-	}
-	p.read(func(state *provider.State) {
-		status.Faults = append(status.Faults, provider.BackendFaults(state, service.Service, addrs)...)
-	})
+
+	status := p.statusOf(g, r.have, l)
+	status.RecheckAfter = max(time.Until(last.expires), time.Millisecond)
 	return status, service.Annotate(ctx, kube.GCEAnnotations(g.resources(r.have, l)))
+}
+
+func (p *Provider) statusOf(g *goal, have *inventory, l *layout) (status provider.Status) {
+	for _, addr := range l.addrs() {
+		// Packets reach the nodes still addressed to the load balancer.
+		status.Ingress = append(status.Ingress, model.Ingress{Addr: addr, Mode: g.service.IPMode(model.IPModeVIP)})
+	}
+	status.Faults = slices.Concat(l.faults, g.memberFaults(have))
+	p.read(func(state *provider.State) {
+		status.Faults = append(status.Faults, provider.BackendFaults(state, g.service, l.addrs())...)
+	})
+	return status
 }
 
 // Remove implements [provider.Provider].

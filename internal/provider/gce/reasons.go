@@ -23,6 +23,9 @@ const (
 	ReasonSubnetUnusable     model.Reason = "SubnetUnusable"
 )
 
+// ReasonEnsured is that of the event for a sync that changed more than the members.
+const ReasonEnsured model.Reason = "EnsuredLoadBalancer"
+
 var reasonOf = map[Cause]model.Reason{
 	AddressTaken:  ReasonAddressInUse,
 	Denied:        ReasonPermissionDenied,

@@ -121,6 +121,7 @@ func TestAdoptsFromInstanceGroups(t *testing.T) {
 func TestASyncThatChangesNothing(t *testing.T) {
 	for _, s := range shapes("46") {
 		f, service := newFixture(t), newService("web", s)
+		f.events.Events = make(chan string, 3)
 		f.ensure(service)
 		f.cloud.TakeCalls()
 		f.ensure(service)
@@ -128,6 +129,7 @@ func TestASyncThatChangesNothing(t *testing.T) {
 		f.restart()
 		f.ensure(service)
 		expect(t, "changes after a restart", mutations(f.cloud), nil)
+		expect(t, "events, one of them for the creation", len(f.events.Events), 1)
 	}
 }
 
