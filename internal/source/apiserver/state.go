@@ -40,7 +40,11 @@ func newState(config Config) *state {
 
 func (s *state) feeds() []*feed {
 	core, discovery, fairlead := corev1.SchemeGroupVersion, discoveryv1.SchemeGroupVersion, v1.GroupVersion
-	return append(s.bgp.feeds(s.config.Namespace),
+	passwordsIn := s.config.Namespace
+	if s.config.AllServices {
+		passwordsIn = "" // A service proxy speaks no BGP.
+	}
+	return append(s.bgp.feeds(passwordsIn),
 		follow(core.WithResource("services"), &s.services, s.convertService),
 		follow(discovery.WithResource("endpointslices"), &s.slices, kube.Slice).labelled("!"+corev1.IsHeadlessService),
 		follow(core.WithResource("nodes"), &s.nodes, kube.Node),
