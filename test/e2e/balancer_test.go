@@ -149,7 +149,7 @@ func (b *balancer) awaitAddresses() {
 				return fmt.Errorf("it has the families %s and the addresses %s", b.Spec.IPFamilies, b.addrs())
 			}
 		}
-		return nil
+		return b.hostPortsSettled()
 	})
 }
 

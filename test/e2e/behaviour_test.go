@@ -34,6 +34,7 @@ var modes = []mode{
 	{name: "DSR", ask: annotate("fairlead.dev/pool", "dsr"), keepsClient: true, spreadsLocal: true},
 	{name: "NAT", ask: annotate("fairlead.dev/pool", "nat")},
 	{name: "KubeProxy", ask: annotate("fairlead.dev/pool", "kube-proxy")},
+	{name: "HostPort", ask: onHostPorts},
 }
 
 // TestBehaviour holds every mode to the Service contract, in both families and both protocols. It covers the intent

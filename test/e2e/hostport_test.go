@@ -1,0 +1,143 @@
+//go:build lab && linux
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"fairlead.dev/fairlead/internal/lab/cluster"
+	"fairlead.dev/fairlead/internal/lab/echo"
+	"fairlead.dev/fairlead/internal/lab/labtest"
+)
+
+var onHostPorts = annotate("fairlead.dev/provider", "hostport")
+
+// throughPods keeps kube-proxy from taking the nodes' addresses, so that all traffic passes the host-port pods.
+func throughPods(s *corev1.Service) {
+	metav1.SetMetaDataLabel(&s.ObjectMeta, "fairlead.dev/ip-mode", "proxy")
+}
+
+func (b *balancer) ownObjects(list client.ObjectList) error {
+	return shared.Objects.List(b.t.Context(), list, client.InNamespace(cluster.Namespace), client.MatchingLabels{"fairlead.dev/service-uid": string(b.UID)})
+}
+
+// hostPortsSettled returns nil unless the Service's host-port pods, and so its addresses, are still coming and going.
+func (b *balancer) hostPortsSettled() error {
+	if b.Annotations["fairlead.dev/provider"] != "hostport" {
+		return nil
+	}
+	var sets appsv1.DaemonSetList
+	if err := b.ownObjects(&sets); err != nil || len(sets.Items) != 1 {
+		return fmt.Errorf("it has %d DaemonSets (%w)", len(sets.Items), err)
+	}
+	set, ready := sets.Items[0], meta.FindStatusCondition(b.Status.Conditions, "fairlead.dev/Ready")
+	want := set.Status.DesiredNumberScheduled
+	if ready == nil || ready.ObservedGeneration != b.Generation || set.Status.ObservedGeneration != set.Generation ||
+		set.Status.UpdatedNumberScheduled != want || set.Status.NumberReady != want {
+		return fmt.Errorf("its DaemonSet has the status %+v", set.Status)
+	}
+	if b.Spec.ExternalTrafficPolicy != corev1.ServiceExternalTrafficPolicyLocal && len(b.addrs()) != int(want)*len(b.Spec.IPFamilies) {
+		return fmt.Errorf("it has %d pods and the addresses %s", want, b.addrs())
+	}
+	return nil
+}
+
+// awaitReadyMessage waits until the Ready condition has the status, and a message with the text.
+func (b *balancer) awaitReadyMessage(status metav1.ConditionStatus, text string) {
+	b.t.Helper()
+	b.await("to say "+text, func() error {
+		if ready := meta.FindStatusCondition(b.Status.Conditions, "fairlead.dev/Ready"); ready == nil || ready.Status != status || !strings.Contains(ready.Message, text) {
+			return fmt.Errorf("its condition is %v", ready)
+		}
+		return nil
+	})
+}
+
+func TestHostPortPodsForward(t *testing.T) {
+	t.Parallel()
+	b := expose(t, onHostPorts, throughPods, func(s *corev1.Service) {
+		s.Spec.LoadBalancerSourceRanges = []string{shared.WAN.V4.String(), shared.Far.V4.String() + "/32", shared.WAN.V6.String()}
+	})
+	b.awaitServing(onEveryNode, shared.Far)
+	targets := b.targets()
+	awaitUnanswered(t, targets, shared.Client)
+
+	b.update(func(s *corev1.Service) {
+		s.Spec.Type, s.Spec.LoadBalancerSourceRanges = corev1.ServiceTypeClusterIP, nil
+	})
+	b.await("to lose its pods", func() error {
+		var pods corev1.PodList
+		if err := b.ownObjects(&pods); err != nil || len(pods.Items) > 0 {
+			return fmt.Errorf("it has %d (%w)", len(pods.Items), err)
+		}
+		return nil
+	})
+	awaitUnanswered(t, targets, shared.Far)
+	b.await("to show its events", func() error {
+		description, err := shared.Kubectl(t.Context(), "describe", "service", "--namespace", namespace, b.Name)
+		for _, text := range []string{"AppliedDaemonSet", "UpdatedIngressIP", targets[0].Addr().String(), "DeletedDaemonSet"} {
+			if !strings.Contains(description, text) {
+				return fmt.Errorf("there is no %s in %s (%w)", text, description, err)
+			}
+		}
+		return nil
+	})
+}
+
+// An IPv4 pod runs with NET_ADMIN alone, and under Local goes by the node port.
+func TestHostPortTakesALongNameAndMixedProtocols(t *testing.T) {
+	t.Parallel()
+	const first, count = 12000, 2
+	b := expose(t, onHostPorts, throughPods, localPolicy, onN3.selects, func(s *corev1.Service) {
+		s.Name, s.Spec.IPFamilyPolicy, s.Spec.Ports = strings.Repeat("long-", 12)+"end", new(corev1.IPFamilyPolicySingleStack), nil
+		for port := int32(first); port < first+count; port++ {
+			for _, protocol := range []corev1.Protocol{corev1.ProtocolTCP, corev1.ProtocolUDP, corev1.ProtocolSCTP} {
+				s.Spec.Ports = append(s.Spec.Ports, corev1.ServicePort{
+					Name: strings.ToLower(fmt.Sprint(protocol, port)), Protocol: protocol, Port: port, TargetPort: intstr.FromInt(echo.Port),
+				})
+			}
+		}
+	})
+	n3 := shared.Nodes[2].V4
+	if !slices.Equal(b.addrs(), []netip.Addr{n3}) {
+		t.Errorf("got the addresses %s, want only the backend's node's", b.addrs())
+	}
+	labtest.Eventually(t, "the first and last ports", func() error {
+		return onEachPath(outside(), []netip.AddrPort{netip.AddrPortFrom(n3, first), netip.AddrPortFrom(n3, first+count-1)}, func(p path) error {
+			return echo.Reaches(t.Context(), p.from, p.network, p.to, onN3.pods...)
+		})
+	})
+}
+
+func TestHostPortClash(t *testing.T) {
+	t.Parallel()
+	port := newPort()
+	holder := standingPod("holder", "n2")
+	holder.Spec.Containers[0].Ports[0].HostPort = port
+	labtest.Check(t, shared.Objects.Create(t.Context(), holder))
+	t.Cleanup(func() { labtest.Check(t, client.IgnoreNotFound(shared.Objects.Delete(context.Background(), holder))) })
+
+	first := create(t, onHostPorts, onPort(port), onN1.selects)
+	first.awaitReadyMessage(metav1.ConditionTrue, fmt.Sprintf("port %d/TCP on node n2 is held by pod e2e/holder", port))
+	second := create(t, onHostPorts, onPort(port), onN3.selects)
+	second.awaitReadyMessage(metav1.ConditionFalse, fmt.Sprintf("port %d/TCP on nodes n1, n2, n3 is held by Service e2e/%s", port, first.Name))
+
+	labtest.Check(t, shared.Objects.Delete(t.Context(), holder))
+	first.awaitAddresses()
+	first.awaitServing(onN1, shared.Far)
+	labtest.Check(t, shared.Objects.Delete(t.Context(), first.Service))
+	second.awaitAddresses()
+	second.awaitServing(onN3, shared.Far)
+}
