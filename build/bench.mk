@@ -1,0 +1,6 @@
+.PHONY: bench
+
+bench: tools build ## Measure Fairlead beside its peers (BENCH_FLAGS='-run forwarding -rounds 15')
+	@tools/install.sh debian:bench
+	go build -o $(BIN)/bench ./test/bench
+	$(AS_ROOT) $(BIN)/bench -fairlead $(BIN)/fairlead $(BENCH_FLAGS)

@@ -1,0 +1,180 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"fairlead.dev/fairlead/internal/lab/standalone"
+)
+
+const (
+	packets = 20000
+	// batch is how many packets are timed together. The median batch stands for all, so a preemption costs nothing.
+	batch = 100
+	// payload makes a frame of 60 bytes.
+	payload = 18
+)
+
+// frameMark is the ID and the flags in the IPv4 header of the benchmark's frames.
+var frameMark = [4]byte{0xfa, 0x1e, 0x40, 0}
+
+// frame returns a datagram from the client's flow with that number.
+func (r *rig) frame(via *standalone.Node, to netip.Addr, flow uint32) ([]byte, error) {
+	const ports = 1 << 15
+	destination, errTo := via.MAC("eth0")
+	source, errFrom := r.Client.MAC("eth0")
+	ip := &layers.IPv4{
+		Version: 4, TTL: 64, Protocol: layers.IPProtocolUDP,
+		Id: uint16(frameMark[0])<<8 | uint16(frameMark[1]), Flags: layers.IPv4DontFragment,
+		SrcIP: net.IPv4(203, 0, 113, byte(2+flow/ports%250)), DstIP: to.AsSlice(),
+	}
+	udp := &layers.UDP{SrcPort: layers.UDPPort(ports + flow%ports), DstPort: rawPort}
+	buffer := gopacket.NewSerializeBuffer()
+	err := errors.Join(errTo, errFrom, udp.SetNetworkLayerForChecksum(ip),
+		gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true},
+			&layers.Ethernet{DstMAC: destination, SrcMAC: source, EthernetType: layers.EthernetTypeIPv4},
+			ip, udp, gopacket.Payload(make([]byte, payload))))
+	return buffer.Bytes(), err
+}
+
+// balancingTime returns the nanoseconds that the balancing node adds to a packet. On veth the sender's thread does all
+// of the forwarding, so that is the time to send by way of the node, less the time to send past it.
+func (r *rig) balancingTime(count int, newFlows bool) (float64, error) {
+	frames := make([][]byte, count)
+	for i := range frames {
+		if i > 0 && !newFlows {
+			frames[i] = frames[0]
+			continue
+		}
+		r.flows++
+		var err error
+		if frames[i], err = r.frame(r.entry, r.addr, r.flows); err != nil {
+			return 0, err
+		}
+	}
+	past, err := r.frame(r.backend, r.addr, 0)
+	if err != nil {
+		return 0, err
+	}
+	if err := r.balancer.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }); err != nil {
+		return 0, err
+	}
+	socket, err := r.packetSocket()
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(socket)
+	send := func(frames [][]byte) (float64, error) {
+		return timeEach(len(frames), func(i int) error {
+			_, err := unix.Write(socket, frames[i])
+			return err
+		})
+	}
+	release, err := r.catch()
+	if err != nil {
+		return 0, err
+	}
+	var added []float64
+	for chunk := range slices.Chunk(frames, batch) {
+		through, errThrough := send(chunk)
+		around, errAround := send(slices.Repeat([][]byte{past}, len(chunk)))
+		added, err = append(added, through-around), cmp.Or(err, errThrough, errAround)
+	}
+	caught, errRelease := release()
+	// A few may be waiting for a neighbour's address.
+	if lost := 2*count - int(caught); err == nil && lost > count/100 {
+		err = fmt.Errorf("%d of %d packets were not forwarded", lost, count)
+	}
+	return median(added), errors.Join(err, errRelease)
+}
+
+func (r *rig) packetSocket() (socket int, err error) {
+	device, err := r.Client.Netlink.LinkByName("eth0")
+	if err != nil {
+		return 0, err
+	}
+	err = r.Client.Do(func() error {
+		if socket, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0); err != nil {
+			return err
+		}
+		return unix.Bind(socket, &unix.SockaddrLinklayer{Ifindex: device.Attrs().Index})
+	})
+	return socket, err
+}
+
+// roundTripTime returns the nanoseconds for a datagram to reach the pod and for its answer to return. One goroutine
+// plays both ends, so nothing has to be woken.
+func (r *rig) roundTripTime(ctx context.Context, count int) (float64, error) {
+	client, err := r.Client.DialContext(ctx, "udp", netip.AddrPortFrom(r.addr, rawPort).String())
+	if err != nil {
+		return 0, err
+	}
+	defer client.Close()
+	deadline := time.Now().Add(time.Minute)
+	if err := errors.Join(client.SetDeadline(deadline), r.datagrams.SetDeadline(deadline)); err != nil {
+		return 0, err
+	}
+	buffer := make([]byte, payload)
+	times := make([]float64, count/batch)
+	for i := range times {
+		times[i], err = timeEach(batch, func(int) error {
+			if _, err := client.Write(buffer); err != nil {
+				return err
+			}
+			_, from, err := r.datagrams.ReadFrom(buffer)
+			if err == nil {
+				_, err = r.datagrams.WriteTo(buffer, from)
+			}
+			if err == nil {
+				_, err = client.Read(buffer)
+			}
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	return median(times), nil
+}
+
+// foreignTime returns the nanoseconds that the agent's program spends on a packet for the node itself.
+func (r *rig) foreignTime(count int) (float64, error) {
+	frame, err := r.frame(r.balancer, r.balancer.V4, 0)
+	if err != nil {
+		return 0, err
+	}
+	program, err := r.agentProgram()
+	if err != nil {
+		return 0, err
+	}
+	defer program.Close()
+	verdict, each, err := program.Benchmark(frame, count, nil)
+	if err == nil && int32(verdict) != tcxNext {
+		err = fmt.Errorf("the verdict was %d", int32(verdict))
+	}
+	return float64(each), err
+}
+
+// timeEach returns the mean nanoseconds of count calls.
+func timeEach(count int, f func(i int) error) (float64, error) {
+	start := time.Now()
+	for i := range count {
+		if err := f(i); err != nil {
+			return 0, err
+		}
+	}
+	return float64(time.Since(start)) / float64(count), nil
+}

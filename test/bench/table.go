@@ -1,0 +1,84 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"text/tabwriter"
+)
+
+// row is one contender's samples of a measure, one for each round.
+type row struct {
+	name    string
+	measure func(context.Context) (float64, error)
+	samples []float64
+}
+
+// table is one measure.
+type table struct {
+	title, unit string
+	// rows[0] is what the ratios are taken to.
+	rows []*row
+}
+
+func (t *table) add(name string, measure func(context.Context) (float64, error)) {
+	t.rows = append(t.rows, &row{name: name, measure: measure})
+}
+
+// compare fills in a table and prints it.
+func (b *bench) compare(ctx context.Context, t *table) error {
+	if err := t.fill(ctx, b.rounds); err != nil {
+		return err
+	}
+	return t.print(os.Stdout)
+}
+
+// fill starts each round with the next contender, so that none always follows the same one.
+func (t *table) fill(ctx context.Context, rounds int) error {
+	for round := range rounds {
+		for i := range t.rows {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			r := t.rows[(round+i)%len(t.rows)]
+			sample, err := r.measure(ctx)
+			if err != nil {
+				return fmt.Errorf("%s: %s: %w", t.title, r.name, err)
+			}
+			r.samples = append(r.samples, sample)
+		}
+	}
+	return nil
+}
+
+func (t *table) print(w io.Writer) error {
+	fmt.Fprintf(w, "\n%s (%s)\n", t.title, t.unit)
+	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(columns, "\t\tmedian\tleast\tmost\tratio\tleast\tmost")
+	for _, r := range t.rows {
+		// A ratio is taken within its round.
+		ratios := make([]float64, len(r.samples))
+		for round, sample := range r.samples {
+			ratios[round] = sample / t.rows[0].samples[round]
+		}
+		fmt.Fprintf(columns, "\t%s\t%s\t%s\n", r.name, summary(r.samples), summary(ratios))
+	}
+	return columns.Flush()
+}
+
+func summary(samples []float64) string {
+	format := "%.2f\t%.2f\t%.2f"
+	if median(samples) >= 100 {
+		format = "%.0f\t%.0f\t%.0f"
+	}
+	return fmt.Sprintf(format, median(samples), slices.Min(samples), slices.Max(samples))
+}
+
+func median(samples []float64) float64 {
+	sorted := slices.Sorted(slices.Values(samples))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
