@@ -2,6 +2,7 @@
 package atomicfile
 
 import (
+	"bufio"
 	"errors"
 	"os"
 	"path/filepath"
@@ -10,6 +11,15 @@ import (
 // Write replaces the file at path, which only its owner can then read, and makes
 // its directory if need be. A path must have only one writer.
 func Write(path string, data []byte) error {
+	return Stream(path, func(w *bufio.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
+// Stream is Write for content that is not in memory all at once. fill need not
+// check its writes, since the writer keeps the first error.
+func Stream(path string, fill func(*bufio.Writer) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
@@ -19,8 +29,8 @@ func Write(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
+	writer := bufio.NewWriterSize(file, 64<<10)
+	if err = errors.Join(fill(writer), writer.Flush(), file.Sync(), file.Close()); err == nil {
 		err = os.Rename(draft, path)
 	}
 	if err != nil {

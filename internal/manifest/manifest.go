@@ -69,7 +69,11 @@ func (d Document) Errorf(field, format string, args ...any) *Error {
 // result has the name of d, and lines that are right for a block scalar.
 func (d Document) Embedded(field, text string) (Document, error) {
 	line := lineOf(d.root, field)
-	roots, err := parse(d.File, []byte(strings.Repeat("\n", line)+text))
+	var roots []*yaml.Node
+	err := parse(d.File, []byte(strings.Repeat("\n", line)+text), func(root *yaml.Node) error {
+		roots = append(roots, root)
+		return nil
+	})
 	if err != nil {
 		return Document{}, err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -33,33 +34,37 @@ func ReadAll(r io.Reader) ([]byte, error) { return io.ReadAll(io.LimitReader(r, 
 // Parse returns the objects of a YAML or JSON stream, with Lists unpacked.
 // Documents that have neither apiVersion nor kind are left out. Any error is an
 // *Error.
-func Parse(file string, data []byte) ([]Document, error) {
-	roots, err := parse(file, data)
-	if err != nil {
+func Parse(file string, data []byte) (documents []Document, err error) {
+	if err := Each(file, data, func(document Document) { documents = append(documents, document) }); err != nil {
 		return nil, err
-	}
-	var documents []Document
-	for _, root := range roots {
-		if documents, err = unpack(documents, file, root, schema.GroupVersionKind{}); err != nil {
-			return nil, err
-		}
 	}
 	return documents, nil
 }
 
-// parse returns the documents that are not empty.
-func parse(file string, data []byte) ([]*yaml.Node, error) {
+// Each is Parse for a caller that keeps no Document, each of which takes many
+// times the memory of its text. Some may be visited before an error is found.
+func Each(file string, data []byte, visit func(Document)) error {
+	return parse(file, data, func(root *yaml.Node) error { return unpack(file, root, schema.GroupVersionKind{}, visit) })
+}
+
+// parse visits the documents that are not empty.
+func parse(file string, data []byte, visit func(*yaml.Node) error) error {
 	data, err := toUTF8(file, data)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	roots, ok := parseJSON(data)
-	if !ok {
-		if roots, err = parseYAML(data); err != nil {
-			return nil, yamlError(Position{file, 1}, err)
+	for root, err := range roots(data) {
+		if err != nil {
+			return yamlError(Position{file, 1}, err)
+		}
+		if root.Tag == "!!null" {
+			continue
+		}
+		if err := visit(root); err != nil {
+			return err
 		}
 	}
-	return slices.DeleteFunc(roots, func(root *yaml.Node) bool { return root.Tag == "!!null" }), nil
+	return nil
 }
 
 // toUTF8 drops byte-order marks, also those left by joining files, and decodes
@@ -89,17 +94,29 @@ func toUTF8(file string, data []byte) ([]byte, error) {
 
 func isControl(r rune) bool { return r < ' ' && r != '\t' && r != '\r' && r != '\n' }
 
-func parseYAML(data []byte) ([]*yaml.Node, error) {
-	var roots []*yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return roots, nil
-		} else if err != nil {
-			return nil, err
+// roots yields the top node of each document, or an error and then no more.
+func roots(data []byte) iter.Seq2[*yaml.Node, error] {
+	return func(yield func(*yaml.Node, error) bool) {
+		if values, ok := parseJSON(data); ok {
+			for _, value := range values {
+				if !yield(value, nil) {
+					break
+				}
+			}
+			return
 		}
-		retag(&document)
-		roots = append(roots, document.Content...)
+		for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+			var document yaml.Node
+			if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+				return
+			} else if err != nil {
+				yield(nil, err)
+				return
+			}
+			if retag(&document); !yield(document.Content[0], nil) {
+				return
+			}
+		}
 	}
 }
 
@@ -129,9 +146,9 @@ var (
 	validKind       = regexp.MustCompile(`^[A-Z][A-Za-z0-9]*$`)
 )
 
-// unpack appends the objects in node. The items of a typed List, as the API
+// unpack visits the objects in node. The items of a typed List, as the API
 // server returns them, take their type from it.
-func unpack(documents []Document, file string, node *yaml.Node, implied schema.GroupVersionKind) ([]Document, error) {
+func unpack(file string, node *yaml.Node, implied schema.GroupVersionKind, visit func(Document)) error {
 	at := Position{file, node.Line}
 	apiVersion, kind := text(node, "apiVersion"), text(node, "kind")
 	gvk := schema.FromAPIVersionAndKind(apiVersion, kind)
@@ -140,41 +157,41 @@ func unpack(documents []Document, file string, node *yaml.Node, implied schema.G
 	case node.Kind == yaml.SequenceNode:
 		items = node
 	case node.Kind != yaml.MappingNode:
-		return nil, &Error{at, "expected an object with apiVersion and kind"}
+		return &Error{at, "expected an object with apiVersion and kind"}
 	case apiVersion == "" && kind == "" && implied.Kind != "":
 		gvk, items = implied, nil
 	case apiVersion == "" && kind == "" && child(node, "metadata") == nil:
-		return documents, nil
+		return nil
 	case apiVersion == "":
-		return nil, &Error{at, "apiVersion is missing"}
+		return &Error{at, "apiVersion is missing"}
 	case kind == "":
-		return nil, &Error{at, "kind is missing"}
+		return &Error{at, "kind is missing"}
 	case !validAPIVersion.MatchString(apiVersion):
-		return nil, &Error{Position{file, lineOf(node, "apiVersion")}, fmt.Sprintf("%+q is not an apiVersion", apiVersion)}
+		return &Error{Position{file, lineOf(node, "apiVersion")}, fmt.Sprintf("%+q is not an apiVersion", apiVersion)}
 	case !validKind.MatchString(kind):
-		return nil, &Error{Position{file, lineOf(node, "kind")}, fmt.Sprintf("%+q is not a kind", kind)}
+		return &Error{Position{file, lineOf(node, "kind")}, fmt.Sprintf("%+q is not a kind", kind)}
 	case !strings.HasSuffix(kind, "List"):
 		items = nil
 	}
 	if items == nil {
 		metadata := child(node, "metadata")
-		return append(documents, Document{at, gvk, text(metadata, "namespace"), text(metadata, "name"), node}), nil
+		visit(Document{at, gvk, text(metadata, "namespace"), text(metadata, "name"), node})
+		return nil
 	}
 	if items.Kind != yaml.SequenceNode && items.Tag != "!!null" {
-		return nil, &Error{Position{file, items.Line}, "items must be a list"}
+		return &Error{Position{file, items.Line}, "items must be a list"}
 	}
 	if items.Anchor != "" {
-		return nil, &Error{Position{file, items.Line}, "a list of objects cannot have an anchor"}
+		return &Error{Position{file, items.Line}, "a list of objects cannot have an anchor"}
 	}
 	gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
 	for _, item := range items.Content {
 		if node.Kind == yaml.SequenceNode && item.Kind != yaml.MappingNode {
 			continue
 		}
-		var err error
-		if documents, err = unpack(documents, file, item, gvk); err != nil {
-			return nil, err
+		if err := unpack(file, item, gvk, visit); err != nil {
+			return err
 		}
 	}
-	return documents, nil
+	return nil
 }

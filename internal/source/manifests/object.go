@@ -81,15 +81,17 @@ func decoded[T any, P interface {
 // readObjects returns a file's valid objects, never nil, and the errors of the others.
 func readObjects(path string, data []byte, options kube.Options) ([]*object, error) {
 	objects := []*object{}
-	documents, err := manifest.Parse(path, data)
-	errs := []error{err}
-	for _, document := range documents {
-		object, err := readObject(document, options)
-		if object != nil {
+	var errs []error
+	err := manifest.Each(path, data, func(document manifest.Document) {
+		if object, err := readObject(document, options); object != nil {
 			objects = append(objects, object)
-		} else if err != nil && len(errs) <= maxErrors {
+		} else if err != nil && len(errs) < maxErrors {
 			errs = append(errs, err)
 		}
+	})
+	if err != nil {
+		// The last object before a syntax error may have been cut short by it.
+		return []*object{}, err
 	}
 	return objects, errors.Join(errs...)
 }

@@ -1,10 +1,12 @@
 package saved
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"time"
 
@@ -24,12 +26,36 @@ type snapshot struct {
 	Objects *model.Objects
 }
 
+// write encodes one value at a time. All at once, they would take more memory
+// than the model itself does.
 func write(path string, objects model.Objects) error {
-	data, err := json.Marshal(snapshot{version, time.Now().UTC(), &objects})
-	if err != nil {
+	return atomicfile.Stream(path, func(w *bufio.Writer) error {
+		fmt.Fprintf(w, `{"Version":%d,"Saved":%q,"Objects":`, version, time.Now().UTC().Format(time.RFC3339))
+		encoder, separator := json.NewEncoder(w), "{"
+		for field, value := range reflect.ValueOf(objects).Fields() {
+			fmt.Fprintf(w, "%s%q:", separator, field.Name)
+			if err := encodeKind(w, encoder, value); err != nil {
+				return err
+			}
+			separator = ","
+		}
+		_, err := w.WriteString("}}\n")
 		return err
+	})
+}
+
+func encodeKind(w *bufio.Writer, encoder *json.Encoder, kind reflect.Value) error {
+	if kind.Kind() != reflect.Map || kind.Len() == 0 {
+		return encoder.Encode(kind.Interface())
 	}
-	return atomicfile.Write(path, data)
+	separator := byte('{')
+	for key, value := range kind.Seq2() {
+		if err := errors.Join(w.WriteByte(separator), encoder.Encode(key.Interface()), w.WriteByte(':'), encoder.Encode(value.Interface())); err != nil {
+			return err
+		}
+		separator = ','
+	}
+	return w.WriteByte('}')
 }
 
 func read(path string) (snapshot, error) {
@@ -48,7 +74,7 @@ func decode(data []byte) (snapshot, error) {
 		return snapshot{}, fmt.Errorf("its format is version %d, and this agent reads version %d", s.Version, version)
 	case err != nil:
 		return snapshot{}, err
-	case s.Objects == nil || slices.Contains(s.Objects.Pools, nil) || slices.Contains(s.Objects.BGPPeers, nil):
+	case s.Objects == nil || slices.Contains(s.Objects.Pools, nil) || slices.Contains(s.Objects.BGPPeers, nil) || slices.Contains(s.Objects.BGPPeers, nil):
 		return snapshot{}, errors.New("it is incomplete")
 	}
 	return s, nil
