@@ -132,9 +132,8 @@ func fairlead(flags ...string) setUp {
 }
 
 func fairleadXDP(ctx context.Context, r *rig) error {
-	// A veth hears what its peer's XDP program sends only if it has GRO.
 	for _, node := range r.Nodes {
-		if err := r.LAN.Switch.SetGRO(node.Ports()[0].Name, true); err != nil {
+		if err := node.Ports()[0].AcceptXDP(); err != nil {
 			return err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	v1 "fairlead.dev/fairlead/api/v1"
 	"fairlead.dev/fairlead/internal/lab"
@@ -170,7 +171,7 @@ func (s *site) settle() {
 	s.barriers++
 	pool, marker := standalone.NewPool(), standalone.NewService("marker", netip.MustParseAddr("198.51.100.251"))
 	pool.Name, pool.Spec.Addresses = "marker", []string{"198.51.100.251"}
-	marker.Spec.Ports = []corev1.ServicePort{{Port: s.barriers}}
+	marker.Spec.Ports = []corev1.ServicePort{{Port: s.barriers, TargetPort: intstr.FromInt32(s.barriers)}}
 	s.check(s.PutPool(pool), s.PutService(marker))
 	for _, n := range s.running() {
 		s.eventually(n.Name+" to catch up", func() error {

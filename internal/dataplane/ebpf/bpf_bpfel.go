@@ -32,7 +32,7 @@ type bpfBudget struct {
 
 type bpfChunk struct {
 	_       structs.HostLayout
-	Members [8]bpfMember
+	Members [16]bpfMember
 }
 
 type bpfChunkKey struct {

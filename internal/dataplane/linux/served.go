@@ -19,6 +19,8 @@ const backlogPerSync = 200
 
 // served is what the kernel was told about each address.
 type served struct {
+	// guarded holds the addresses that Fairlead forwards, also those whose every port is refused.
+	guarded   model.Set[netip.Addr]
 	forwards  map[netip.Addr][]model.Forward
 	frontends int
 	faults    map[netip.Addr][]model.Fault
@@ -27,7 +29,12 @@ type served struct {
 }
 
 func newServed() served {
-	return served{forwards: map[netip.Addr][]model.Forward{}, faults: map[netip.Addr][]model.Fault{}, backlog: model.Set[netip.Addr]{}}
+	return served{
+		guarded:  model.Set[netip.Addr]{},
+		forwards: map[netip.Addr][]model.Forward{},
+		faults:   map[netip.Addr][]model.Fault{},
+		backlog:  model.Set[netip.Addr]{},
+	}
 }
 
 // serve plans some addresses again, and with catchUp some of the backlog too.
@@ -38,6 +45,7 @@ func (p *Plane) serve(view *node.View, addrs model.Set[netip.Addr], catchUp bool
 		if demand, ok := view.Demands[addr]; ok {
 			demands = append(demands, demand)
 		} else {
+			p.guard(addr, false)
 			p.replace(addr, nil, nil)
 		}
 	}
@@ -59,7 +67,19 @@ func (p *Plane) serve(view *node.View, addrs model.Set[netip.Addr], catchUp bool
 			}
 			forwards = forwards[:room]
 		}
+		p.guard(demand.Addr, demand.Pool.Forwarding != model.KubeProxy)
 		p.replace(demand.Addr, forwards, append(faults, p.linkFaults(demand)...))
+	}
+}
+
+func (p *Plane) guard(addr netip.Addr, wanted bool) {
+	if p.guarded.Has(addr) == wanted {
+		return
+	}
+	if p.translator.Guard(wanted, addr); wanted {
+		p.guarded.Add(addr)
+	} else {
+		delete(p.guarded, addr)
 	}
 }
 

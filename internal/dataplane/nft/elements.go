@@ -80,7 +80,6 @@ func (t *table) use(wanted bool, f *model.Forward) {
 		}
 	}
 
-	element(setAddresses, addrBytes(f.Addr), "")
 	if f.NATSource.IsValid() {
 		element(setNATSources, addrBytes(f.Addr), addrBytes(f.NATSource))
 	}

@@ -166,6 +166,8 @@ func (d dialect) chains(overlayPort uint16) []chain {
 			vmap(setSticky, d.flow()...),
 			rule(onUplink, remote, jump("hide_client")),
 			rule(in(setForeign, d.daddr), remote, jump("hide_client")),
+			// The node's own client chose its source for the uplink, and the pods' network may be another link.
+			rule(is(iif, host32(0)...), remote, masquerade),
 			rule(in(setLocal, d.saddr, d.daddr), masquerade),
 			rule(in(setHairpins, iif, oif), masquerade)),
 		plain("hide_client",

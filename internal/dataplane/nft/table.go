@@ -24,8 +24,8 @@ type table struct {
 
 	elements  map[setName]*ledger.Ledger[string, string]
 	numbered  ledger.Ledger[string, struct{}]
-	frontends int
-	// kept makes the table exist even with no frontend.
+	addresses int
+	// kept makes the table exist even with no address.
 	kept  bool
 	state tableState
 }
@@ -67,7 +67,7 @@ func tableOf(name string, family model.Family, sets []*nftables.Set, fixed []cha
 // write brings the kernel up to date in one transaction.
 func (t *table) write(conn connection) error {
 	next := intact
-	if t.frontends == 0 && !t.kept {
+	if t.addresses == 0 && !t.kept {
 		next = absent
 	}
 	b := &batch{table: t.handle}

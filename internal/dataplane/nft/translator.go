@@ -55,8 +55,19 @@ func (tr *Translator) SetHost(host Host) {
 	}
 }
 
-// Change replaces how a frontend is served. Before is what the last Change gave
-// for it; before or after is nil for a frontend that comes or goes.
+// Guard starts or stops taking all packets for an address. Those that none of its
+// frontends serves are refused.
+func (tr *Translator) Guard(wanted bool, addr netip.Addr) {
+	t := tr.tables[model.FamilyOf(addr)]
+	if t.elements[setAddresses].Use(wanted, addrBytes(addr), ""); wanted {
+		t.addresses++
+	} else {
+		t.addresses--
+	}
+}
+
+// Change replaces how a frontend of a guarded address is served. Before is what
+// the last Change gave for it; before or after is nil for a frontend that comes or goes.
 func (tr *Translator) Change(before, after *model.Forward) {
 	f := after
 	if f == nil {
@@ -65,11 +76,9 @@ func (tr *Translator) Change(before, after *model.Forward) {
 	t := tr.tables[model.FamilyOf(f.Addr)]
 	if before != nil {
 		t.use(false, before)
-		t.frontends--
 	}
 	if after != nil {
 		t.use(true, after)
-		t.frontends++
 	}
 
 	_, sweeping := tr.affinities[f.Frontend]

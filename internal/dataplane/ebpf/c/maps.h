@@ -10,7 +10,7 @@
 #include <bpf/bpf_helpers.h>
 
 #define SECOND 1000000000ULL
-#define CHUNK_MEMBERS 8
+#define CHUNK_MEMBERS 16
 
 // An address of either family; IPv4 is stored as ::ffff:a.b.c.d.
 struct addr {

@@ -71,7 +71,7 @@ struct scan {
 	bool draining;	  // count draining backends too
 	bool living;	  // skip dead nodes, and count them
 
-	__u32 seen, dead;
+	__u32 seen, dead; // valid if `living`
 	__u64 rank, node; // node is 0 if none passed
 };
 
@@ -95,6 +95,14 @@ __noinline int consider(struct scan *s, const struct member *m)
 	return 0;
 }
 
+// Since -log2(u) > 1 - u, most members of a long list are ruled out without
+// working out their cost.
+static __always_inline bool may_win(const struct scan *s, const struct member *m)
+{
+	__u64 least_cost = ~mix(s->of.hash ^ m->node) >> 40;
+	return least_cost <= (s->rank >> 32) * (m->weight + m->draining);
+}
+
 static long scan_chunk(__u32 index, struct scan **s)
 {
 	struct chunk_key key = { .list = (*s)->of.list, .index = index };
@@ -102,7 +110,8 @@ static long scan_chunk(__u32 index, struct scan **s)
 	if (!chunk)
 		return 1;
 	for (int i = 0; i < CHUNK_MEMBERS && chunk->members[i].node; i++)
-		consider(*s, &chunk->members[i]);
+		if ((*s)->living || may_win(*s, &chunk->members[i]))
+			consider(*s, &chunk->members[i]);
 	return 0;
 }
 
