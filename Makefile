@@ -48,14 +48,16 @@ lint: ## Run the linter
 	golangci-lint run
 	helm lint --quiet --strict deploy/chart
 
-vet: ## Vet the code that only Windows builds
-	GOOS=windows go vet ./cmd/fairlead ./internal/cli ./internal/dataplane/...
+vet: ## Vet the source for Linux and for Windows
+	GOOS=linux go vet -tags lab ./...
+	GOOS=windows go vet ./...
 
 generate: ## Regenerate the BPF objects, the CRDs, the reference and deploy/fairlead.yaml
 	@tools/install.sh debian:generate controller-gen helm
 	controller-gen object crd paths=./api/... output:crd:dir=deploy/chart/crds
 	go generate ./...
 	tools/manifest.sh >deploy/fairlead.yaml
+	go run ./internal/cli/mkreference deploy/chart/crds/*_{addresspools,bgppeers}.yaml >docs/reference.md
 
 # Compares the tree with itself rather than with a commit, so that it also works amid changes.
 check-generated: ## Fail if `make generate` changes anything
