@@ -959,6 +959,30 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              exposures:
+                description: Exposures lists the addresses whose ports the node keeps
+                  open on a UPnP gateway.
+                items:
+                  description: Exposure says that a UPnP gateway passes a Service's
+                    ports on to one of its addresses.
+                  properties:
+                    address:
+                      description: Address is the Service's address.
+                      type: string
+                    outside:
+                      description: Outside is the address that clients beyond the
+                        gateway connect to.
+                      type: string
+                    service:
+                      description: Service is the Service, as NAMESPACE/NAME.
+                      type: string
+                  required:
+                  - address
+                  - outside
+                  - service
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               faults:
                 description: Faults lists the problems that the node has now.
                 items:
@@ -971,6 +995,10 @@ spec:
                       type: string
                     message:
                       description: Message gives the cause and the cure.
+                      type: string
+                    pods:
+                      description: Pods names the pods concerned, if the fault is
+                        about some and not others.
                       type: string
                     port:
                       description: Port is the port concerned.
@@ -1089,306 +1117,8 @@ spec:
           accepted:
             description: Accepted is the pool's spec, while the pool exists and is
               accepted.
-            properties:
-              addresses:
-                description: |-
-                  Addresses holds prefixes (192.0.2.0/28), ranges (192.0.2.10-192.0.2.20)
-                  and single addresses, of either family.
-                items:
-                  maxLength: 128
-                  type: string
-                maxItems: 256
-                minItems: 1
-                type: array
-                x-kubernetes-list-type: atomic
-                x-kubernetes-validations:
-                - message: each entry must be a prefix (192.0.2.0/28), a range (192.0.2.10-192.0.2.20)
-                    or one address
-                  rule: self.all(a, a.matches('^ *[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+ *(/
-                    *[0-9]{1,3}|- *[0-9A-Fa-f.:]+)? *$'))
-              announce:
-                default:
-                - L2
-                description: 'Announce says how the addresses are announced: L2, BGP
-                  or both.'
-                items:
-                  description: Announcement is a way to attract an address's traffic.
-                  enum:
-                  - L2
-                  - BGP
-                  type: string
-                maxItems: 2
-                minItems: 1
-                type: array
-                x-kubernetes-list-type: set
-              autoAssign:
-                default: true
-                description: |-
-                  AutoAssign, if false, keeps the pool for Services that name it or one of
-                  its addresses.
-                type: boolean
-              avoidBuggyIPs:
-                description: AvoidBuggyIPs withholds the IPv4 addresses that end in
-                  .0 and .255.
-                type: boolean
-              bgp:
-                description: BGP says how the addresses are advertised, if announce
-                  has BGP.
-                properties:
-                  aggregationLengthIPv4:
-                    description: |-
-                      AggregationLengthIPv4 is the length of the prefixes that are advertised in
-                      place of single addresses. A prefix never reaches outside the pool.
-                    format: int32
-                    maximum: 32
-                    minimum: 1
-                    type: integer
-                  aggregationLengthIPv6:
-                    description: AggregationLengthIPv6 is the same for IPv6.
-                    format: int32
-                    maximum: 128
-                    minimum: 1
-                    type: integer
-                  communities:
-                    description: |-
-                      Communities holds standard communities (64512:100), large ones
-                      (4200000000:1:2), and no-export, no-advertise or no-export-subconfed.
-                    items:
-                      maxLength: 64
-                      type: string
-                    maxItems: 64
-                    type: array
-                    x-kubernetes-list-type: atomic
-                  localPreference:
-                    description: LocalPreference goes to iBGP peers only. The default
-                      is 100.
-                    format: int64
-                    maximum: 4294967295
-                    minimum: 0
-                    type: integer
-                  peers:
-                    description: Peers names the BGPPeers that get the routes. With
-                      none, all of them do.
-                    items:
-                      maxLength: 253
-                      type: string
-                    maxItems: 1024
-                    type: array
-                    x-kubernetes-list-type: set
-                type: object
-              forwarding:
-                default: DSR
-                description: 'Forwarding says how packets reach the backends: DSR,
-                  NAT or KubeProxy.'
-                enum:
-                - DSR
-                - NAT
-                - KubeProxy
-                type: string
-              interfaces:
-                description: |-
-                  Interfaces names the links for L2 announcements. With none, they are the
-                  links on the address's segment.
-                items:
-                  maxLength: 15
-                  minLength: 1
-                  type: string
-                maxItems: 64
-                type: array
-                x-kubernetes-list-type: set
-              namespaceSelectors:
-                description: |-
-                  NamespaceSelectors admits the namespaces that match any one selector.
-                  With none, every namespace is admitted.
-                items:
-                  description: |-
-                    A label selector is a label query over a set of resources. The result of matchLabels and
-                    matchExpressions are ANDed. An empty label selector matches all objects. A null
-                    label selector matches no objects.
-                  properties:
-                    matchExpressions:
-                      description: matchExpressions is a list of label selector requirements.
-                        The requirements are ANDed.
-                      items:
-                        description: |-
-                          A label selector requirement is a selector that contains values, a key, and an operator that
-                          relates the key and values.
-                        properties:
-                          key:
-                            description: key is the label key that the selector applies
-                              to.
-                            type: string
-                          operator:
-                            description: |-
-                              operator represents a key's relationship to a set of values.
-                              Valid operators are In, NotIn, Exists and DoesNotExist.
-                            type: string
-                          values:
-                            description: |-
-                              values is an array of string values. If the operator is In or NotIn,
-                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
-                              the values array must be empty. This array is replaced during a strategic
-                              merge patch.
-                            items:
-                              type: string
-                            type: array
-                            x-kubernetes-list-type: atomic
-                        required:
-                        - key
-                        - operator
-                        type: object
-                      type: array
-                      x-kubernetes-list-type: atomic
-                    matchLabels:
-                      additionalProperties:
-                        type: string
-                      description: |-
-                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
-                        map is equivalent to an element of matchExpressions, whose key field is "key", the
-                        operator is "In", and the values array contains only "value". The requirements are ANDed.
-                      type: object
-                  type: object
-                  x-kubernetes-map-type: atomic
-                maxItems: 64
-                type: array
-                x-kubernetes-list-type: atomic
-              natSources:
-                description: |-
-                  NATSources holds prefixes. A packet that leaves by NAT gets the node's own
-                  address within one of them as its source, or else the outgoing link's.
-                items:
-                  maxLength: 64
-                  type: string
-                maxItems: 16
-                type: array
-                x-kubernetes-list-type: atomic
-              nodeSelectors:
-                description: |-
-                  NodeSelectors lets only the nodes that match any one selector announce.
-                  With none, every node may.
-                items:
-                  description: |-
-                    A label selector is a label query over a set of resources. The result of matchLabels and
-                    matchExpressions are ANDed. An empty label selector matches all objects. A null
-                    label selector matches no objects.
-                  properties:
-                    matchExpressions:
-                      description: matchExpressions is a list of label selector requirements.
-                        The requirements are ANDed.
-                      items:
-                        description: |-
-                          A label selector requirement is a selector that contains values, a key, and an operator that
-                          relates the key and values.
-                        properties:
-                          key:
-                            description: key is the label key that the selector applies
-                              to.
-                            type: string
-                          operator:
-                            description: |-
-                              operator represents a key's relationship to a set of values.
-                              Valid operators are In, NotIn, Exists and DoesNotExist.
-                            type: string
-                          values:
-                            description: |-
-                              values is an array of string values. If the operator is In or NotIn,
-                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
-                              the values array must be empty. This array is replaced during a strategic
-                              merge patch.
-                            items:
-                              type: string
-                            type: array
-                            x-kubernetes-list-type: atomic
-                        required:
-                        - key
-                        - operator
-                        type: object
-                      type: array
-                      x-kubernetes-list-type: atomic
-                    matchLabels:
-                      additionalProperties:
-                        type: string
-                      description: |-
-                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
-                        map is equivalent to an element of matchExpressions, whose key field is "key", the
-                        operator is "In", and the values array contains only "value". The requirements are ANDed.
-                      type: object
-                  type: object
-                  x-kubernetes-map-type: atomic
-                maxItems: 64
-                type: array
-                x-kubernetes-list-type: atomic
-              priority:
-                description: |-
-                  Priority orders the pools for automatic assignment, highest first. Among
-                  equals, pools with selectors come first, and then the oldest.
-                format: int32
-                type: integer
-              serviceSelectors:
-                description: |-
-                  ServiceSelectors admits the Services that match any one selector. With
-                  none, every Service of an admitted namespace is.
-                items:
-                  description: |-
-                    A label selector is a label query over a set of resources. The result of matchLabels and
-                    matchExpressions are ANDed. An empty label selector matches all objects. A null
-                    label selector matches no objects.
-                  properties:
-                    matchExpressions:
-                      description: matchExpressions is a list of label selector requirements.
-                        The requirements are ANDed.
-                      items:
-                        description: |-
-                          A label selector requirement is a selector that contains values, a key, and an operator that
-                          relates the key and values.
-                        properties:
-                          key:
-                            description: key is the label key that the selector applies
-                              to.
-                            type: string
-                          operator:
-                            description: |-
-                              operator represents a key's relationship to a set of values.
-                              Valid operators are In, NotIn, Exists and DoesNotExist.
-                            type: string
-                          values:
-                            description: |-
-                              values is an array of string values. If the operator is In or NotIn,
-                              the values array must be non-empty. If the operator is Exists or DoesNotExist,
-                              the values array must be empty. This array is replaced during a strategic
-                              merge patch.
-                            items:
-                              type: string
-                            type: array
-                            x-kubernetes-list-type: atomic
-                        required:
-                        - key
-                        - operator
-                        type: object
-                      type: array
-                      x-kubernetes-list-type: atomic
-                    matchLabels:
-                      additionalProperties:
-                        type: string
-                      description: |-
-                        matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
-                        map is equivalent to an element of matchExpressions, whose key field is "key", the
-                        operator is "In", and the values array contains only "value". The requirements are ANDed.
-                      type: object
-                  type: object
-                  x-kubernetes-map-type: atomic
-                maxItems: 64
-                type: array
-                x-kubernetes-list-type: atomic
-            required:
-            - addresses
             type: object
-            x-kubernetes-validations:
-            - message: interfaces applies only to a pool with L2 in announce
-              rule: '!has(self.interfaces) || size(self.interfaces) == 0 || !has(self.announce)
-                || ''L2'' in self.announce'
-            - message: bgp applies only to a pool with BGP in announce
-              rule: '!has(self.bgp) || has(self.announce) && ''BGP'' in self.announce'
+            x-kubernetes-preserve-unknown-fields: true
           apiVersion:
             description: |-
               APIVersion defines the versioned schema of this representation of an object.
@@ -1410,315 +1140,24 @@ spec:
             description: |-
               Retired holds earlier specs, newest first, each cut down to the ranges
               that Services still use and that no accepted pool covers.
-            items:
-              description: AddressPoolSpec is what the operator grants.
-              properties:
-                addresses:
-                  description: |-
-                    Addresses holds prefixes (192.0.2.0/28), ranges (192.0.2.10-192.0.2.20)
-                    and single addresses, of either family.
-                  items:
-                    maxLength: 128
-                    type: string
-                  maxItems: 256
-                  minItems: 1
-                  type: array
-                  x-kubernetes-list-type: atomic
-                  x-kubernetes-validations:
-                  - message: each entry must be a prefix (192.0.2.0/28), a range (192.0.2.10-192.0.2.20)
-                      or one address
-                    rule: self.all(a, a.matches('^ *[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+
-                      *(/ *[0-9]{1,3}|- *[0-9A-Fa-f.:]+)? *$'))
-                announce:
-                  default:
-                  - L2
-                  description: 'Announce says how the addresses are announced: L2,
-                    BGP or both.'
-                  items:
-                    description: Announcement is a way to attract an address's traffic.
-                    enum:
-                    - L2
-                    - BGP
-                    type: string
-                  maxItems: 2
-                  minItems: 1
-                  type: array
-                  x-kubernetes-list-type: set
-                autoAssign:
-                  default: true
-                  description: |-
-                    AutoAssign, if false, keeps the pool for Services that name it or one of
-                    its addresses.
-                  type: boolean
-                avoidBuggyIPs:
-                  description: AvoidBuggyIPs withholds the IPv4 addresses that end
-                    in .0 and .255.
-                  type: boolean
-                bgp:
-                  description: BGP says how the addresses are advertised, if announce
-                    has BGP.
-                  properties:
-                    aggregationLengthIPv4:
-                      description: |-
-                        AggregationLengthIPv4 is the length of the prefixes that are advertised in
-                        place of single addresses. A prefix never reaches outside the pool.
-                      format: int32
-                      maximum: 32
-                      minimum: 1
-                      type: integer
-                    aggregationLengthIPv6:
-                      description: AggregationLengthIPv6 is the same for IPv6.
-                      format: int32
-                      maximum: 128
-                      minimum: 1
-                      type: integer
-                    communities:
-                      description: |-
-                        Communities holds standard communities (64512:100), large ones
-                        (4200000000:1:2), and no-export, no-advertise or no-export-subconfed.
-                      items:
-                        maxLength: 64
-                        type: string
-                      maxItems: 64
-                      type: array
-                      x-kubernetes-list-type: atomic
-                    localPreference:
-                      description: LocalPreference goes to iBGP peers only. The default
-                        is 100.
-                      format: int64
-                      maximum: 4294967295
-                      minimum: 0
-                      type: integer
-                    peers:
-                      description: Peers names the BGPPeers that get the routes. With
-                        none, all of them do.
-                      items:
-                        maxLength: 253
-                        type: string
-                      maxItems: 1024
-                      type: array
-                      x-kubernetes-list-type: set
-                  type: object
-                forwarding:
-                  default: DSR
-                  description: 'Forwarding says how packets reach the backends: DSR,
-                    NAT or KubeProxy.'
-                  enum:
-                  - DSR
-                  - NAT
-                  - KubeProxy
-                  type: string
-                interfaces:
-                  description: |-
-                    Interfaces names the links for L2 announcements. With none, they are the
-                    links on the address's segment.
-                  items:
-                    maxLength: 15
-                    minLength: 1
-                    type: string
-                  maxItems: 64
-                  type: array
-                  x-kubernetes-list-type: set
-                namespaceSelectors:
-                  description: |-
-                    NamespaceSelectors admits the namespaces that match any one selector.
-                    With none, every namespace is admitted.
-                  items:
-                    description: |-
-                      A label selector is a label query over a set of resources. The result of matchLabels and
-                      matchExpressions are ANDed. An empty label selector matches all objects. A null
-                      label selector matches no objects.
-                    properties:
-                      matchExpressions:
-                        description: matchExpressions is a list of label selector
-                          requirements. The requirements are ANDed.
-                        items:
-                          description: |-
-                            A label selector requirement is a selector that contains values, a key, and an operator that
-                            relates the key and values.
-                          properties:
-                            key:
-                              description: key is the label key that the selector
-                                applies to.
-                              type: string
-                            operator:
-                              description: |-
-                                operator represents a key's relationship to a set of values.
-                                Valid operators are In, NotIn, Exists and DoesNotExist.
-                              type: string
-                            values:
-                              description: |-
-                                values is an array of string values. If the operator is In or NotIn,
-                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
-                                the values array must be empty. This array is replaced during a strategic
-                                merge patch.
-                              items:
-                                type: string
-                              type: array
-                              x-kubernetes-list-type: atomic
-                          required:
-                          - key
-                          - operator
-                          type: object
-                        type: array
-                        x-kubernetes-list-type: atomic
-                      matchLabels:
-                        additionalProperties:
-                          type: string
-                        description: |-
-                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
-                          map is equivalent to an element of matchExpressions, whose key field is "key", the
-                          operator is "In", and the values array contains only "value". The requirements are ANDed.
-                        type: object
-                    type: object
-                    x-kubernetes-map-type: atomic
-                  maxItems: 64
-                  type: array
-                  x-kubernetes-list-type: atomic
-                natSources:
-                  description: |-
-                    NATSources holds prefixes. A packet that leaves by NAT gets the node's own
-                    address within one of them as its source, or else the outgoing link's.
-                  items:
-                    maxLength: 64
-                    type: string
-                  maxItems: 16
-                  type: array
-                  x-kubernetes-list-type: atomic
-                nodeSelectors:
-                  description: |-
-                    NodeSelectors lets only the nodes that match any one selector announce.
-                    With none, every node may.
-                  items:
-                    description: |-
-                      A label selector is a label query over a set of resources. The result of matchLabels and
-                      matchExpressions are ANDed. An empty label selector matches all objects. A null
-                      label selector matches no objects.
-                    properties:
-                      matchExpressions:
-                        description: matchExpressions is a list of label selector
-                          requirements. The requirements are ANDed.
-                        items:
-                          description: |-
-                            A label selector requirement is a selector that contains values, a key, and an operator that
-                            relates the key and values.
-                          properties:
-                            key:
-                              description: key is the label key that the selector
-                                applies to.
-                              type: string
-                            operator:
-                              description: |-
-                                operator represents a key's relationship to a set of values.
-                                Valid operators are In, NotIn, Exists and DoesNotExist.
-                              type: string
-                            values:
-                              description: |-
-                                values is an array of string values. If the operator is In or NotIn,
-                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
-                                the values array must be empty. This array is replaced during a strategic
-                                merge patch.
-                              items:
-                                type: string
-                              type: array
-                              x-kubernetes-list-type: atomic
-                          required:
-                          - key
-                          - operator
-                          type: object
-                        type: array
-                        x-kubernetes-list-type: atomic
-                      matchLabels:
-                        additionalProperties:
-                          type: string
-                        description: |-
-                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
-                          map is equivalent to an element of matchExpressions, whose key field is "key", the
-                          operator is "In", and the values array contains only "value". The requirements are ANDed.
-                        type: object
-                    type: object
-                    x-kubernetes-map-type: atomic
-                  maxItems: 64
-                  type: array
-                  x-kubernetes-list-type: atomic
-                priority:
-                  description: |-
-                    Priority orders the pools for automatic assignment, highest first. Among
-                    equals, pools with selectors come first, and then the oldest.
-                  format: int32
-                  type: integer
-                serviceSelectors:
-                  description: |-
-                    ServiceSelectors admits the Services that match any one selector. With
-                    none, every Service of an admitted namespace is.
-                  items:
-                    description: |-
-                      A label selector is a label query over a set of resources. The result of matchLabels and
-                      matchExpressions are ANDed. An empty label selector matches all objects. A null
-                      label selector matches no objects.
-                    properties:
-                      matchExpressions:
-                        description: matchExpressions is a list of label selector
-                          requirements. The requirements are ANDed.
-                        items:
-                          description: |-
-                            A label selector requirement is a selector that contains values, a key, and an operator that
-                            relates the key and values.
-                          properties:
-                            key:
-                              description: key is the label key that the selector
-                                applies to.
-                              type: string
-                            operator:
-                              description: |-
-                                operator represents a key's relationship to a set of values.
-                                Valid operators are In, NotIn, Exists and DoesNotExist.
-                              type: string
-                            values:
-                              description: |-
-                                values is an array of string values. If the operator is In or NotIn,
-                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
-                                the values array must be empty. This array is replaced during a strategic
-                                merge patch.
-                              items:
-                                type: string
-                              type: array
-                              x-kubernetes-list-type: atomic
-                          required:
-                          - key
-                          - operator
-                          type: object
-                        type: array
-                        x-kubernetes-list-type: atomic
-                      matchLabels:
-                        additionalProperties:
-                          type: string
-                        description: |-
-                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
-                          map is equivalent to an element of matchExpressions, whose key field is "key", the
-                          operator is "In", and the values array contains only "value". The requirements are ANDed.
-                        type: object
-                    type: object
-                    x-kubernetes-map-type: atomic
-                  maxItems: 64
-                  type: array
-                  x-kubernetes-list-type: atomic
-              required:
-              - addresses
-              type: object
-              x-kubernetes-validations:
-              - message: interfaces applies only to a pool with L2 in announce
-                rule: '!has(self.interfaces) || size(self.interfaces) == 0 || !has(self.announce)
-                  || ''L2'' in self.announce'
-              - message: bgp applies only to a pool with BGP in announce
-                rule: '!has(self.bgp) || has(self.announce) && ''BGP'' in self.announce'
-            maxItems: 32
-            type: array
-            x-kubernetes-list-type: atomic
+            x-kubernetes-preserve-unknown-fields: true
         type: object
     served: true
     storage: true
     subresources: {}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: fairlead-hostport
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+description: Host-port pods are the last to be evicted, but never evict a pod to take its port.
+value: 1000000000
+preemptionPolicy: Never
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -1742,6 +1181,19 @@ metadata:
     app.kubernetes.io/instance: "fairlead"
     app.kubernetes.io/version: "v0.1.0"
 ---
+# It has no rights. The agents answer those who may create its tokens.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: fairlead-introspection
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: viewer
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+automountServiceAccountToken: false
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -1753,7 +1205,14 @@ metadata:
     app.kubernetes.io/version: "v0.1.0"
 rules:
   - apiGroups: [""]
-    resources: [namespaces, nodes, services]
+    resources: [namespaces, services]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  # Egress takes its pods from here, as anybody's EndpointSlice could name anybody's pod.
+  - apiGroups: [""]
+    resources: [pods]
     verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
@@ -1763,7 +1222,11 @@ rules:
     verbs: [list, watch]
   - apiGroups: [fairlead.dev]
     resources: [nodereports]
-    verbs: [get, create, update]
+    verbs: [list, watch, create, update]
+  # To learn who is asking on the introspection port.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1797,9 +1260,48 @@ rules:
   - apiGroups: [fairlead.dev]
     resources: [addresspools/status, bgppeers/status]
     verbs: [update, patch]
+  # Those of nodes that are gone.
+  - apiGroups: [fairlead.dev]
+    resources: [nodereports]
+    verbs: [delete]
   - apiGroups: [fairlead.dev]
     resources: [poolrecords]
     verbs: [get, list, watch, create, update, delete]
+---
+# To name the pod that holds a port.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fairlead-hostport
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: fairlead-viewer
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: viewer
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [fairlead.dev]
+    resources: [addresspools, bgppeers, nodereports, poolrecords]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -1824,6 +1326,19 @@ metadata:
     app.kubernetes.io/instance: "fairlead"
     app.kubernetes.io/version: "v0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fairlead-controller}
+subjects:
+  - {kind: ServiceAccount, name: fairlead-controller, namespace: fairlead-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: fairlead-hostport
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fairlead-hostport}
 subjects:
   - {kind: ServiceAccount, name: fairlead-controller, namespace: fairlead-system}
 ---
@@ -1871,6 +1386,46 @@ rules:
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fairlead-hostport
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: fairlead-introspection
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: viewer
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/proxy]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [fairlead-introspection]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: fairlead-agent
@@ -1895,6 +1450,20 @@ metadata:
     app.kubernetes.io/instance: "fairlead"
     app.kubernetes.io/version: "v0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fairlead-controller}
+subjects:
+  - {kind: ServiceAccount, name: fairlead-controller, namespace: fairlead-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: fairlead-hostport
+  namespace: fairlead-system
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: fairlead-hostport}
 subjects:
   - {kind: ServiceAccount, name: fairlead-controller, namespace: fairlead-system}
 ---
@@ -1939,12 +1508,20 @@ spec:
             - --key-dir=/etc/fairlead/keys
             - --http-address=:9473
             - --liveness-port=9471
+            - --liveness-forget=10m
+            - --liveness-grace=10s
+            - --liveness-interval=50ms
+            - --liveness-settle=10s
+            - --liveness-timeout=200ms
+            - --introspection-address=:9475
             - --overlay-port=9472
+            - --hook=tc
             - --dispatch=auto
             - --log-level=info
             - --log-format=text
           ports:
             - {name: http, containerPort: 9473}
+            - {name: introspection, containerPort: 9475}
             - {name: liveness, containerPort: 9471, protocol: UDP}
             - {name: overlay, containerPort: 9472, protocol: UDP}
           imagePullPolicy: IfNotPresent
@@ -2045,6 +1622,10 @@ spec:
           args:
             - controller
             - --http-address=:9474
+            - "--hostport-image=fairlead:v0.1.0"
+            - --hostport-image-pull-policy=IfNotPresent
+            - "--hostport-priority-class=fairlead-hostport"
+            - "--hostport-reserved-ports=22/TCP,2379-2380/TCP,6443/TCP,10250/TCP,9471/UDP,9472/UDP,9473/TCP,9474/TCP"
             - --log-level=info
             - --log-format=text
           ports:
@@ -2081,3 +1662,55 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: fairlead-own-nodereport
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [fairlead.dev]
+        apiVersions: ["*"]
+        resources: [nodereports]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:fairlead-system:fairlead-agent"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+  validations:
+    - expression: variables.node != ""
+      message: an agent's token must be bound to its pod or its node
+      reason: Forbidden
+    - expression: object.metadata.name == variables.node
+      message: an agent may write only the NodeReport of its own node
+      reason: Forbidden
+    - expression: >-
+        object.metadata.?ownerReferences.orValue([]).map(owner, owner.kind + "/" + owner.name) == ["Node/" + variables.node]
+      message: a NodeReport must be owned by its Node alone
+      reason: Forbidden
+    - expression: >-
+        object.metadata.?finalizers.orValue([]) == (oldObject == null ? [] : oldObject.metadata.?finalizers.orValue([]))
+      message: an agent may not change a NodeReport's finalizers
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: fairlead-own-nodereport
+  labels:
+    app.kubernetes.io/name: fairlead
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/instance: "fairlead"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  policyName: fairlead-own-nodereport
+  validationActions: [Deny]

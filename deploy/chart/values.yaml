@@ -21,6 +21,9 @@ log:
 # Flags for both daemons.
 extraArgs: []
 
+# The first step of uninstalling: stops the controller, and has each agent's pod clean its node. See docs/uninstall.md.
+uninstall: false
+
 controller:
   # One leads, and the others wait. Traffic does not depend on any of them.
   replicas: 2

@@ -7,36 +7,25 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"fairlead.dev/fairlead/internal/dataplane/linux"
 )
 
-func init() { register(cleanupCommand) }
-
-type cleanupFlags struct {
+// nodeCleanup removes the agent's programs, rules, link and state.
+type nodeCleanup struct {
 	pinDir, stateDir, httpAddress string
 	stay                          bool
 }
 
-func cleanupCommand(a *app) *cobra.Command {
-	var f cleanupFlags
-	cmd := &cobra.Command{
-		Use:     "cleanup",
-		Short:   "Remove all that the agent left on this node; stop the agent first",
-		Example: "  fairlead cleanup",
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context(), a.log) },
-	}
-	flags := cmd.Flags()
+func (f *nodeCleanup) addTo(flags *pflag.FlagSet) {
 	flags.StringVar(&f.pinDir, "pin-dir", linux.DefaultPinDir, "the agent's --pin-dir")
 	flags.StringVar(&f.stateDir, "state-dir", defaultStateDir, "the agent's --state-dir")
 	flags.StringVar(&f.httpAddress, "http-address", defaultAgentHTTP, "the agent's --http-address")
 	flags.BoolVar(&f.stay, "stay", false, "afterwards, answer probes until stopped, as a DaemonSet's pod must")
-	return cmd
 }
 
-func (f *cleanupFlags) run(ctx context.Context, log *slog.Logger) error {
+func (f *nodeCleanup) run(ctx context.Context, log *slog.Logger) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.httpAddress)
 	if err != nil {
 		return fmt.Errorf("an agent seems to be running, and would put everything back; stop it first: %w", err)

@@ -1,30 +1,29 @@
 package cli
 
 import (
-	"github.com/spf13/cobra"
+	"context"
+	"log/slog"
+
+	"github.com/spf13/pflag"
 
 	"fairlead.dev/fairlead/internal/dataplane/hns"
 )
 
-func init() { register(cleanupHNSCommand) }
+// nodeCleanup deletes the load balancers and endpoints that the agent made.
+type nodeCleanup struct {
+	hns      hns.Options
+	stateDir string
+}
 
-func cleanupHNSCommand(a *app) *cobra.Command {
-	var options hns.Options
-	var stateDir string
-	cmd := &cobra.Command{
-		Use:     "cleanup",
-		Short:   "Delete the load balancers and endpoints that the agent made; stop the agent first",
-		Example: "  fairlead cleanup --network-name cbr0",
-		Args:    cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			plane, err := newHNSPlane(options, stateDir, a.log, nil)
-			if err != nil {
-				return err
-			}
-			return plane.Remove()
-		},
+func (c *nodeCleanup) addTo(flags *pflag.FlagSet) {
+	addNetworkFlag(flags, &c.hns)
+	flags.StringVar(&c.stateDir, "state-dir", defaultStateDir, "the agent's --state-dir")
+}
+
+func (c *nodeCleanup) run(_ context.Context, log *slog.Logger) error {
+	plane, err := newHNSPlane(c.hns, c.stateDir, log, nil)
+	if err != nil {
+		return err
 	}
-	addNetworkFlag(cmd.Flags(), &options)
-	cmd.Flags().StringVar(&stateDir, "state-dir", defaultStateDir, "the agent's --state-dir")
-	return cmd
+	return plane.Remove()
 }

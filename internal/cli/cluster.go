@@ -21,6 +21,9 @@ type clusterFlags struct {
 	overrides             clientcmd.ConfigOverrides
 }
 
+// clusterFlagNames are the flags by which a command line names a cluster.
+var clusterFlagNames = []string{"kubeconfig", "context", "api-server"}
+
 func (f *clusterFlags) addTo(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file (default: $KUBECONFIG, ~/.kube/config, then the pod's service account)")
 	flags.StringVar(&f.overrides.CurrentContext, "context", "", "kubeconfig context to use")

@@ -58,7 +58,7 @@ func addInstallNamespaceFlag(cmd *cobra.Command, namespace *string) {
 }
 
 func (f *importFlags) read(cmd *cobra.Command, paths []string) (documents []manifest.Document, err error) {
-	namesCluster := f.fromCluster || slices.ContainsFunc([]string{"kubeconfig", "context", "api-server"}, cmd.Flags().Changed)
+	namesCluster := f.fromCluster || slices.ContainsFunc(clusterFlagNames, cmd.Flags().Changed)
 	if len(paths) == 0 && !namesCluster && isPiped(cmd.InOrStdin()) {
 		paths = []string{"-"}
 	}

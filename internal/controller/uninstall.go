@@ -57,7 +57,7 @@ func checkStopped(ctx context.Context, c client.Client, namespace string) error 
 	}
 	holder, duration := ptr.Deref(lease.Spec.HolderIdentity, ""), time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
 	if holder != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < duration {
-		return fmt.Errorf("controller %q is still running; uninstall the chart first, or try again in %s", holder, duration)
+		return fmt.Errorf("controller %q is still running; stop it first, or try again in %s", holder, duration)
 	}
 	return nil
 }

@@ -7,8 +7,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"fairlead.dev/fairlead/internal/lab"
 	"fairlead.dev/fairlead/internal/lab/cluster"
@@ -44,11 +47,15 @@ func TestRelease(t *testing.T) {
 	runIn(root, "go", "install", "-ldflags=-s -w", "./cmd/fairlead")
 	runIn(dist, filepath.Join(bin, "fairlead"), "version")
 
-	labtest.Must(shared.Run(ctx, "helm", "uninstall", "fairlead", "--namespace", cluster.Namespace, "--cascade=foreground", "--wait"))(t)
+	b := expose(t)
+	addrs := b.addrs()
+	uninstall(t, b)
 	labtest.Check(t, shared.LoadArchive(ctx, filepath.Join(dist, "fairlead-image.tar")))
 	labtest.Check(t, shared.InstallChart(ctx, filepath.Join(dist, "fairlead-"+chartVersion+".tgz")))
-	b := expose(t)
-	b.awaitServing(onEveryNode, outside()...)
+	b.awaitAddresses()
+	if b.awaitServing(onEveryNode, outside()...); !slices.Equal(b.addrs(), addrs) {
+		t.Errorf("the addresses changed from %s to %s", addrs, b.addrs())
+	}
 
 	got := labtest.Must(shared.Kubectl(ctx, "exec", "--namespace", cluster.Namespace, "daemonset/fairlead-agent", "--", "fairlead", "version"))(t)
 	if !strings.Contains(got, version) {
@@ -57,4 +64,35 @@ func TestRelease(t *testing.T) {
 	if got := labtest.Must(shared.Run(ctx, released, "status", "--all-namespaces"))(t); !strings.Contains(got, b.addrs()[0].String()) {
 		t.Errorf("the status lacks %s:\n%s", b.addrs()[0], got)
 	}
+}
+
+// uninstall takes the manual's steps, and checks what they leave of a Service from a pool, and on the nodes.
+func uninstall(t *testing.T, b *balancer) {
+	ctx, hostPorts := t.Context(), expose(t, annotate("fairlead.dev/provider", "hostport"))
+	if _, err := shared.Run(ctx, binary, "cleanup", "--cluster"); err == nil || !strings.Contains(err.Error(), "still running") {
+		t.Errorf("cleanup beside a running controller: %v", err)
+	}
+	labtest.Check(t, shared.UpgradeFairlead(ctx, "--set", "uninstall=true"))
+	awaitOutput(t, true, []string{"cleanup", "--cluster"}, b.Name+": released")
+	labtest.Must(shared.Run(ctx, "helm", "uninstall", "fairlead", "--namespace", cluster.Namespace, "--cascade=foreground", "--wait"))(t)
+
+	labtest.Check(t, b.refresh(), hostPorts.refresh())
+	for _, ingress := range b.Status.LoadBalancer.Ingress {
+		if *ingress.IPMode != corev1.LoadBalancerIPModeVIP {
+			t.Errorf("%s is left with ipMode %s", ingress.IP, *ingress.IPMode)
+		}
+	}
+	if len(b.addrs()) != 2 || len(hostPorts.addrs()) > 0 || len(b.Status.Conditions)+len(b.Finalizers)+len(hostPorts.Finalizers) > 0 {
+		t.Errorf("the Services are left as\n%s\n%s", b.Service, hostPorts.Service)
+	}
+	if left := labtest.Must(shared.Kubectl(ctx, "get", "daemonsets,nodereports", "--namespace", cluster.Namespace, "-o", "name"))(t); left != "" {
+		t.Errorf("the cluster still has %s", left)
+	}
+	for _, node := range shared.Nodes {
+		state := labtest.Must(node.Run(ctx, "sh", "-c", "ip link; nft list tables; ls -A /sys/fs/bpf; find /var/lib/fairlead -mindepth 1"))(t)
+		if strings.Contains(state, "fairlead") {
+			t.Errorf("%s still has:\n%s", node, state)
+		}
+	}
+	labtest.Check(t, shared.Objects.Delete(ctx, hostPorts.Service))
 }

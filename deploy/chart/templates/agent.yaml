@@ -11,7 +11,7 @@ spec:
   selector:
     matchLabels: {{- include "fairlead.selector" $component | nindent 6 }}
   updateStrategy:
-    rollingUpdate: {maxUnavailable: {{ $values.maxUnavailable }}}
+    rollingUpdate: {maxUnavailable: {{ ternary "100%" $values.maxUnavailable .Values.uninstall }}}
   template:
     metadata: {{- include "fairlead.podMetadata" $component | nindent 6 }}
     spec:
@@ -21,6 +21,11 @@ spec:
         - name: agent
           image: {{ include "fairlead.image" . | quote }}
           args:
+            {{- if .Values.uninstall }}
+            - cleanup
+            - --stay
+            - --http-address=:{{ $values.httpPort }}
+            {{- else }}
             - agent
             - --key-dir=/etc/fairlead/keys
             - --http-address=:{{ $values.httpPort }}
@@ -50,6 +55,7 @@ spec:
             {{- include "fairlead.args" . | nindent 12 }}
             {{- range $values.extraArgs }}
             - {{ quote . }}
+            {{- end }}
             {{- end }}
           ports:
             - {name: http, containerPort: {{ $values.httpPort }}}

@@ -7,7 +7,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "fairlead.labels" $component | nindent 4 }}
 spec:
-  replicas: {{ $values.replicas }}
+  replicas: {{ ternary 0 $values.replicas .Values.uninstall }}
   selector:
     matchLabels: {{- include "fairlead.selector" $component | nindent 6 }}
   {{- if $values.hostNetwork }}
