@@ -156,7 +156,7 @@ func (a *Agent) announce(change node.Change) {
 	}
 	for addr := range change.Addrs {
 		demand, wanted := a.view.Demands[addr]
-		settle(addr, demand, wanted, true)
+		settle(addr, demand, wanted, wanted)
 	}
 	if change.Topology {
 		for addr, claim := range a.view.Claims {

@@ -46,11 +46,13 @@ func (o Objects) ChangesTopology() bool {
 type Cluster struct {
 	Objects
 	slicesOf map[Key][]*Slice
+	// namingLinks holds the Services that name a link for their DHCP client.
+	namingLinks Set[Key]
 }
 
 // NewCluster returns an empty Cluster.
 func NewCluster() *Cluster {
-	return &Cluster{Objects: NewObjects(), slicesOf: map[Key][]*Slice{}}
+	return &Cluster{Objects: NewObjects(), slicesOf: map[Key][]*Slice{}, namingLinks: Set[Key]{}}
 }
 
 // Apply makes a change, and returns the Services that it touched, directly or
@@ -65,6 +67,11 @@ func (c *Cluster) Apply(change Objects) Set[Key] {
 		if slice != nil {
 			touched.Add(slice.Service)
 			c.slicesOf[slice.Service] = append(c.slicesOf[slice.Service], slice)
+		}
+	}
+	for key, service := range change.Services {
+		if delete(c.namingLinks, key); service != nil && service.DHCP.Interface != "" {
+			c.namingLinks.Add(key)
 		}
 	}
 	patch(c.Services, change.Services)
@@ -99,6 +106,16 @@ func patch[K comparable, V any](values, change map[K]*V) {
 			values[key] = value
 		}
 	}
+}
+
+// DHCPLinks returns the links that Services name, and may name, for their DHCP clients.
+func (c *Cluster) DHCPLinks() (names []string) {
+	for key := range c.namingLinks {
+		if c.Privileged(key) {
+			names = append(names, c.Services[key].DHCP.Interface)
+		}
+	}
+	return names
 }
 
 // PoolOf returns the pool whose terms apply to addr, or nil.

@@ -47,7 +47,7 @@ type Hints struct {
 
 // HintsFor gathers the hints for the node self.
 func HintsFor(cluster *model.Cluster, self string, names []string) Hints {
-	hints := Hints{Names: slices.Clone(names)}
+	hints := Hints{Names: slices.Concat(names, cluster.DHCPLinks())}
 	if node := cluster.Nodes[self]; node != nil {
 		hints.Addrs = slices.Concat(node.Internal, node.External)
 	}
@@ -65,11 +65,6 @@ func HintsFor(cluster *model.Cluster, self string, names []string) Hints {
 		}
 		if peer.Interface != "" {
 			hints.Names = append(hints.Names, peer.Interface)
-		}
-	}
-	for _, service := range cluster.Services {
-		if name := service.DHCP.Interface; name != "" && cluster.Privileged(service.Key) {
-			hints.Names = append(hints.Names, name)
 		}
 	}
 	return hints

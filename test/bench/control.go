@@ -7,88 +7,154 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "fairlead.dev/fairlead/api/v1"
 	"fairlead.dev/fairlead/internal/lab"
-	"fairlead.dev/fairlead/internal/lab/apiserver"
 	"fairlead.dev/fairlead/internal/lab/cluster"
+	"fairlead.dev/fairlead/internal/lab/echo"
 	"fairlead.dev/fairlead/internal/lab/standalone"
 )
 
-// controlPlane is a rig whose controller and agents use a real API server. The benchmark writes the EndpointSlices.
-type controlPlane struct {
-	*rig
-	server *apiserver.Server
-	// created counts the Services so far, and addr is the last one's address.
-	created int
-	addr    netip.Addr
-}
-
+// control measures rigs whose controller and agents use a real API server. The benchmark writes the EndpointSlices.
 func (b *bench) control(ctx context.Context) error {
-	c := &controlPlane{addr: standalone.V4}
-	if _, err := b.build(ctx, contender{"Fairlead", c.start}); err != nil {
-		return err
+	contenders := []contender{{"1 Service", withAPIServer(1)}}
+	for _, count := range []int{b.work(50), b.work(500), b.work(5000)} {
+		contenders = append(contenders, contender{fmt.Sprint(count, " Services"), withAPIServer(count)})
 	}
-	burst, rigs := b.work(1000), []*rig{c.rig}
-	memory := func(r *rig) (float64, error) { return residentMemory(r.balancer.Agent) }
-	return b.compareRigs(ctx,
-		measure{"Agent's resident memory, idle", "MiB", rigs, memory},
-		measure{"Service created to first answer", "ms", rigs, func(*rig) (float64, error) { return c.timeToAnswer(ctx) }},
-		measure{fmt.Sprintf("%d Services in a burst: last address after last creation", burst), "ms", rigs, func(*rig) (float64, error) { return c.burst(ctx, burst) }},
-		measure{fmt.Sprintf("Agent's resident memory, with those %d Services", burst*b.rounds), "MiB", rigs, memory},
-	)
-}
-
-func (c *controlPlane) start(ctx context.Context, r *rig) (err error) {
-	c.rig = r
-	if c.server, err = r.startAPIServer(ctx); err != nil {
-		return err
-	}
-	err = errors.Join(
-		c.server.Apply(ctx, "apiVersion: v1\nkind: Namespace\nmetadata: {name: "+cluster.Namespace+"}"),
-		apply(ctx, c.server, append(standalone.WithSlices(newService(), r.pod.Endpoint()), r.pool(v1.ForwardingDSR))...),
-	)
+	rigs, err := b.build(ctx, contenders...)
 	if err != nil {
 		return err
 	}
-	kubeconfig := "--kubeconfig=" + c.server.Kubeconfig
-	if _, err := r.CP.Start("controller", r.Binary, "controller", kubeconfig); err != nil {
-		return err
-	}
-	return r.StartAgents(ctx, "--from=", kubeconfig)
+	burst, changes := b.work(1000), b.work(200)
+	return b.compareRigs(ctx,
+		measure{"Agent's resident memory", "MiB", rigs, (*rig).residentMemory},
+		measure{"Endpoint change to first answer, 99th percentile", "ms", rigs[1:], func(r *rig) (float64, error) { return r.changeTime(ctx, changes) }},
+		measure{"Agent's start to ready", "ms", rigs, func(r *rig) (float64, error) { return r.startTime(ctx) }},
+		measure{"Kernel memory, with the flow tables", "MiB", rigs, func(r *rig) (float64, error) { return r.kernelMemory(ctx) }},
+		measure{"Service created to first answer", "ms", rigs[:1], func(r *rig) (float64, error) { return r.timeToAnswer(ctx) }},
+		measure{fmt.Sprintf("%d Services in a burst: last address after last creation", burst), "ms", rigs[:1], func(r *rig) (float64, error) { return r.burst(ctx, burst) }},
+	)
 }
 
-func (c *controlPlane) newService(addr netip.Addr) *corev1.Service {
-	c.created++
-	service := standalone.NewService(fmt.Sprint("s", c.created), addr)
+// withAPIServer starts the agents once that many Services have addresses.
+func withAPIServer(services int) setUp {
+	return func(ctx context.Context, r *rig) (err error) {
+		if r.server, err = r.startAPIServer(ctx); err != nil {
+			return err
+		}
+		err = errors.Join(
+			r.server.Apply(ctx, "apiVersion: v1\nkind: Namespace\nmetadata: {name: "+cluster.Namespace+"}"),
+			apply(ctx, r.server, r.pool(v1.ForwardingDSR)),
+		)
+		if err != nil {
+			return err
+		}
+		r.agentFlags = []string{"--kubeconfig", r.server.Kubeconfig}
+		if _, err := r.CP.Start("controller", r.Binary, append([]string{"controller"}, r.agentFlags...)...); err != nil {
+			return err
+		}
+		objects := append(slices.Concat(r.otherServices(services-1)...), standalone.WithSlices(newService(), r.pod.Endpoint())...)
+		return errors.Join(apply(ctx, r.server, objects...), r.StartAgents(ctx, r.agentFlags...))
+	}
+}
+
+// changeTime swaps the Service's backend back and forth.
+func (r *rig) changeTime(ctx context.Context, changes int) (_ float64, err error) {
+	if r.spare == nil {
+		if r.spare, err = r.backend.AddPod("spare"); err != nil {
+			return 0, err
+		}
+	}
+	times := make([]float64, changes)
+	for i := range times {
+		next := []*standalone.Pod{r.spare, r.pod}[i%2]
+		slice := standalone.WithSlices(newService(), next.Endpoint())[1].(*discoveryv1.EndpointSlice)
+		start := time.Now()
+		if _, err := r.server.Clientset.DiscoveryV1().EndpointSlices(slice.Namespace).Update(ctx, slice, metav1.UpdateOptions{}); err != nil {
+			return 0, err
+		}
+		if err := r.firstAnswer(ctx, r.http, next); err != nil {
+			return 0, err
+		}
+		times[i] = milliseconds(time.Since(start))
+	}
+	slices.Sort(times)
+	return times[(changes*99+99)/100-1], nil
+}
+
+// startTime starts an agent on a node that has nothing programmed and nothing saved.
+func (r *rig) startTime(ctx context.Context) (float64, error) {
+	if err := errors.Join(r.backend.Agent.Stop(), r.cleanUp(ctx)); err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	err := r.backend.StartAgent(ctx, r.agentFlags...)
+	return milliseconds(time.Since(start)), err
+}
+
+func (r *rig) cleanUp(ctx context.Context) error {
+	_, err := r.backend.Run(ctx, r.Binary, "cleanup", "--state-dir", r.backend.StateDir)
+	return err
+}
+
+func (r *rig) nextService(addr netip.Addr) *corev1.Service {
+	r.created++
+	service := standalone.NewService(fmt.Sprint("s", r.created), addr)
 	service.Spec.AllocateLoadBalancerNodePorts = new(false)
 	return service
 }
 
-func (c *controlPlane) timeToAnswer(ctx context.Context) (float64, error) {
-	c.addr = c.addr.Next()
-	service := c.newService(c.addr)
-	if err := apply(ctx, c.server, standalone.WithSlices(service, c.pod.Endpoint())[1:]...); err != nil {
+func (r *rig) timeToAnswer(ctx context.Context) (float64, error) {
+	addr := lab.Nth(manyAddresses, 1+r.created).Addr()
+	service := r.nextService(addr)
+	if err := apply(ctx, r.server, standalone.WithSlices(service, r.pod.Endpoint())[1:]...); err != nil {
 		return 0, err
 	}
 	start := time.Now()
-	if _, err := c.server.Clientset.CoreV1().Services(service.Namespace).Create(ctx, service, metav1.CreateOptions{}); err != nil {
+	if _, err := r.server.Clientset.CoreV1().Services(service.Namespace).Create(ctx, service, metav1.CreateOptions{}); err != nil {
 		return 0, err
 	}
-	err := c.firstAnswer(ctx, netip.AddrPortFrom(c.addr, standalone.Port), c.pod)
+	err := r.firstAnswer(ctx, netip.AddrPortFrom(addr, standalone.Port), r.pod)
 	return milliseconds(time.Since(start)), err
 }
 
+// firstAnswer returns within about two milliseconds of the pod's answering on the address.
+func (r *rig) firstAnswer(ctx context.Context, to netip.AddrPort, pod *standalone.Pod) error {
+	const interval = 2 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
+	defer cancel()
+	answered := make(chan struct{}, 1)
+	for {
+		go func() {
+			if answer, _ := echo.Probe(ctx, r.Client, "udp", to); answer.Backend == pod.Name {
+				select {
+				case answered <- struct{}{}:
+				default:
+				}
+			}
+		}()
+		select {
+		case <-answered:
+			return nil
+		case <-ctx.Done():
+			return fmt.Errorf("%s did not answer on %s: %w", pod.Name, to, ctx.Err())
+		case <-time.After(interval):
+		}
+	}
+}
+
 // burst creates Services one after another, as kubectl would, and adds them to those of the rounds before.
-func (c *controlPlane) burst(ctx context.Context, count int) (float64, error) {
+func (r *rig) burst(ctx context.Context, count int) (float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*lab.Patience)
 	defer cancel()
-	services, labels := c.server.Clientset.CoreV1().Services("default"), map[string]string{"burst": fmt.Sprint(c.created)}
+	services, labels := r.server.Clientset.CoreV1().Services("default"), map[string]string{"burst": fmt.Sprint(r.created)}
 	changes, err := services.Watch(ctx, metav1.ListOptions{LabelSelector: "burst=" + labels["burst"], ResourceVersion: "0"})
 	if err != nil {
 		return 0, err
@@ -99,7 +165,7 @@ func (c *controlPlane) burst(ctx context.Context, count int) (float64, error) {
 	context.AfterFunc(ctx, changes.Stop)
 	group.Go(func() error {
 		for range count {
-			service := c.newService(manyAddresses.Addr())
+			service := r.nextService(manyAddresses.Addr())
 			service.Annotations, service.Labels = nil, labels
 			if _, err := services.Create(ctx, service, metav1.CreateOptions{}); err != nil {
 				return err
@@ -123,3 +189,5 @@ func (c *controlPlane) burst(ctx context.Context, count int) (float64, error) {
 	err = group.Wait()
 	return milliseconds(lastAddressed.Sub(lastCreated)), err
 }
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

@@ -79,11 +79,10 @@ func floatByKeepalived(interval time.Duration) floater {
 
 func (b *bench) gapAfterCut(ctx context.Context, start floater) (time.Duration, error) {
 	const interval, answers = 5 * time.Millisecond, 200
-	c, err := standalone.New(b.binary, standalone.Options{Nodes: 4})
+	c, err := b.newCluster(4)
 	if err != nil {
 		return 0, err
 	}
-	b.labs = append(b.labs, c.Lab)
 	port, err := start(ctx, c)
 	if err != nil {
 		return 0, err

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"fairlead.dev/fairlead/internal/lab"
+	"fairlead.dev/fairlead/internal/lab/standalone"
 )
 
 // bench is what the suites share.
@@ -40,6 +41,8 @@ var suites = []struct {
 	{"scale", (*bench).scale},
 	{"control", (*bench).control},
 	{"failover", (*bench).failover},
+	{"faults", (*bench).faults},
+	{"bgp", (*bench).bgp},
 }
 
 func main() {
@@ -54,7 +57,7 @@ func run() error {
 	flag.StringVar(&b.binary, "fairlead", "bin/fairlead", "the binary to measure")
 	flag.IntVar(&b.rounds, "rounds", 7, "times to measure each contender")
 	flag.BoolVar(&b.quick, "quick", false, "do a tenth of the work, to see that the benchmark runs")
-	only := flag.String("run", "", "regular expression for the suites to run: forwarding, scale, control, failover")
+	only := flag.String("run", "", "regular expression for the suites to run: forwarding, scale, control, failover, faults, bgp")
 	flag.Parse()
 	wanted, err := regexp.Compile(*only)
 	if err != nil {
@@ -83,6 +86,14 @@ func run() error {
 		}
 	}
 	return nil
+}
+
+func (b *bench) newCluster(nodes int) (*standalone.Cluster, error) {
+	c, err := standalone.New(b.binary, standalone.Options{Nodes: nodes})
+	if err == nil {
+		b.labs = append(b.labs, c.Lab)
+	}
+	return c, err
 }
 
 func (b *bench) closeLabs() error {

@@ -41,14 +41,18 @@ type rig struct {
 	// datagrams is the pod's UDP socket on rawPort.
 	datagrams net.PacketConn
 	flows     uint32
+	// server is what the agents follow, given agentFlags. Without one they read manifests.
+	server     *apiserver.Server
+	agentFlags []string
+	// created counts the Services that were added to the server.
+	created int
 }
 
 func (b *bench) newRig(name string) (*rig, error) {
-	c, err := standalone.New(b.binary, standalone.Options{Nodes: 2})
+	c, err := b.newCluster(2)
 	if err != nil {
 		return nil, err
 	}
-	b.labs = append(b.labs, c.Lab)
 	r := &rig{Cluster: c, name: name, balancer: c.Nodes[0], backend: c.Nodes[1], entry: c.Nodes[0]}
 	r.addr, r.http = standalone.V4, netip.AddrPortFrom(standalone.V4, standalone.Port)
 	if r.pod, err = r.backend.AddPod("pod"); err != nil {

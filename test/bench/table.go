@@ -16,17 +16,21 @@ type row struct {
 	name    string
 	measure func(context.Context) (float64, error)
 	samples []float64
+	note    string
 }
 
 // table is one measure.
 type table struct {
 	title, unit string
-	// rows[0] is what the ratios are taken to.
-	rows []*row
+	// rows[0] is what the ratios are taken to, unless the rows are unrelated.
+	rows      []*row
+	unrelated bool
 }
 
-func (t *table) add(name string, measure func(context.Context) (float64, error)) {
-	t.rows = append(t.rows, &row{name: name, measure: measure})
+func (t *table) add(name string, measure func(context.Context) (float64, error)) *row {
+	r := &row{name: name, measure: measure}
+	t.rows = append(t.rows, r)
+	return r
 }
 
 // compare fills in a table and prints it.
@@ -58,8 +62,16 @@ func (t *table) fill(ctx context.Context, rounds int) error {
 func (t *table) print(w io.Writer) error {
 	fmt.Fprintf(w, "\n%s (%s)\n", t.title, t.unit)
 	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(columns, "\t\tmedian\tleast\tmost\tratio\tleast\tmost")
+	heading := "\t\tmedian\tleast\tmost\t"
+	if !t.unrelated {
+		heading += "ratio\tleast\tmost"
+	}
+	fmt.Fprintln(columns, heading)
 	for _, r := range t.rows {
+		if t.unrelated {
+			fmt.Fprintf(columns, "\t%s\t%s\t%s\n", r.name, summary(r.samples), r.note)
+			continue
+		}
 		// A ratio is taken within its round.
 		ratios := make([]float64, len(r.samples))
 		for round, sample := range r.samples {
