@@ -149,10 +149,11 @@ func TestBGPWithADaemonOnTheNode(t *testing.T) {
 	l := newBGPLab(t, 1)
 	node := l.Nodes[0]
 	upstream := labtest.Must(frr.Start(t.Context(), l.Router, "router bgp 64600\nno bgp ebgp-requires-policy\nneighbor 198.51.100.11 remote-as external\n"))(t)
-	// FRR refuses a next hop that is its own address, so it is given another on the way in.
-	l.startRouter(node.Host, "route-map fairlead permit 10\nset ip next-hop 198.51.100.1\nexit\n"+frr.Config(
+	// FRR refuses a next hop that is its own address, so it is given another on the way in, and its own on the way out.
+	const maps = "route-map fairlead permit 10\nset ip next-hop 198.51.100.1\nexit\nroute-map self permit 10\nset ip next-hop peer-address\nexit\n"
+	l.startRouter(node.Host, maps+frr.Config(
 		"neighbor 127.0.0.2 remote-as external", "neighbor 127.0.0.2 passive", "neighbor 127.0.0.2 ebgp-multihop", "neighbor 127.0.0.2 route-map fairlead in",
-		"neighbor 198.51.100.1 remote-as external", "neighbor 198.51.100.1 timers connect 1", "neighbor 198.51.100.1 next-hop-self"))
+		"neighbor 198.51.100.1 remote-as external", "neighbor 198.51.100.1 timers connect 1", "neighbor 198.51.100.1 route-map self out"))
 	l.putPeer("cni", "addresses: [198.51.100.11], sourceAddresses: [127.0.0.2]")
 	l.startLoneNode()
 	labtest.Eventually(t, "the daemon to pass the route on", func() error { return upstream.RoutesVia(routedAddrs[0], node.Host) })

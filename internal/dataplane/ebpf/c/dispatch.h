@@ -59,7 +59,8 @@ static __always_inline int deliver(struct __sk_buff *skb, const struct visit *v,
 	if (v->origin != FROM_OVERLAY && !settings->multihomed)
 		return NEXT;
 	__u32 arrival = skb->ifindex;
-	struct link *here = bpf_map_lookup_elem(&links, &arrival), *link = link_to_sender(skb, &v->packet, settings);
+	struct link *here = v->origin == FROM_OVERLAY ? NULL : bpf_map_lookup_elem(&links, &arrival);
+	struct link *link = link_to_sender(skb, &v->packet, settings);
 	if (here && (!link || link->uplink == here->uplink))
 		return NEXT;
 	if (!link || !set_macs(skb, &link->mac, &link->mac))
