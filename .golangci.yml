@@ -23,6 +23,9 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+    staticcheck:
+      # The defaults, less QF1010, which takes a list of address families for text.
+      checks: [all, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022, -QF1010]
     depguard:
       rules:
         pure:

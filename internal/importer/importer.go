@@ -119,7 +119,9 @@ func Convert(documents []manifest.Document, namespace string) *Result {
 			c.checkService(document, pools)
 		}
 	}
-	slices.SortStableFunc(c.Losses, func(a, b *manifest.Error) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
+	slices.SortStableFunc(c.Losses, func(a, b *manifest.Error) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+	})
 	return &c.Result
 }
 

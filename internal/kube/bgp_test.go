@@ -22,12 +22,12 @@ func peerFrom(t *testing.T, text string) (*model.BGPPeer, error) {
 }
 
 func TestBGPPeerDefaults(t *testing.T) {
-	for timers, want := range map[string][2]time.Duration{"": {90, 30}, "holdSeconds: 4": {4, 1}, "keepaliveSeconds: 60": {180, 60}} {
+	for timers, want := range map[string][2]float64{"": {90, 30}, "holdSeconds: 4": {4, 1}, "keepaliveSeconds: 60": {180, 60}} {
 		peer, err := peerFrom(t, `addresses: [" 192.0.2.1", "::ffff:192.0.2.1"], localASN: 4200000000, bfd: {}, gracefulRestart: {}, `+timers)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if peer.HoldTime != want[0]*time.Second || peer.KeepaliveTime != want[1]*time.Second || peer.Port != 179 || len(peer.Addrs) != 1 ||
+		if peer.HoldTime.Seconds() != want[0] || peer.KeepaliveTime.Seconds() != want[1] || peer.Port != 179 || len(peer.Addrs) != 1 ||
 			peer.RestartTime != 2*time.Minute || time.Duration(peer.BFD.Multiplier)*peer.BFD.TransmitInterval >= time.Second {
 			t.Errorf("%q gives %+v", timers, peer)
 		}

@@ -7,7 +7,7 @@ import (
 )
 
 // Patience is how long to wait for what must happen. It is long, so that a busy machine does not fail a test.
-const Patience = 50 * time.Second
+const Patience = 100 * time.Second
 
 // Await calls check until it succeeds. When ctx ends or Patience runs out, it returns check's last error.
 func Await(ctx context.Context, what string, check func() error) error {

@@ -39,7 +39,7 @@ func (e *Error) Error() string {
 	if e.File == "" {
 		return e.Message
 	}
-	return e.Position.String() + ": " + e.Message
+	return fmt.Sprint(e.Position, ": ", e.Message)
 }
 
 // Document is one object of a stream.

@@ -2,9 +2,10 @@ package model
 
 import (
 	"cmp"
-	"net"
+	"fmt"
 	"net/netip"
 	"strconv"
+	"strings"
 )
 
 // Family is an IP address family.
@@ -68,4 +69,4 @@ func (f Frontend) Compare(other Frontend) int {
 // MAC is an Ethernet address. Unlike [net.HardwareAddr] it is comparable.
 type MAC [6]byte
 
-func (m MAC) String() string { return net.HardwareAddr(m[:]).String() }
+func (m MAC) String() string { return strings.ReplaceAll(fmt.Sprintf("% x", m[:]), " ", ":") }

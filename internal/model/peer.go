@@ -75,4 +75,6 @@ type Peer struct {
 
 // Forwards reports whether the node can be trusted with new flows. An agent that
 // is alive but not yet programmed may have found its kernel empty.
-func (p Peer) Forwards() bool { return p.Health == Leaving || p.Health == Alive && p.Profile.Programmed }
+func (p Peer) Forwards() bool {
+	return p.Health == Leaving || p.Health == Alive && p.Profile.Programmed
+}

@@ -52,7 +52,9 @@ func TestEveryReasonIsExplained(t *testing.T) {
 
 func TestEveryAnnotationIsListed(t *testing.T) {
 	page := pages(t)["docs/services.md"]
-	for _, key := range constants(t, func(name, _ string) bool { return strings.HasPrefix(name, "Annotation") || strings.HasPrefix(name, "Label") }) {
+	for _, key := range constants(t, func(name, _ string) bool {
+		return strings.HasPrefix(name, "Annotation") || strings.HasPrefix(name, "Label")
+	}) {
 		if strings.HasPrefix(key, "fairlead.dev/") && !strings.Contains(page, "`"+key+"`") {
 			t.Errorf("docs/services.md lacks %s", key)
 		}

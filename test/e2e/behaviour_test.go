@@ -284,6 +284,10 @@ func keepsConnectionsAcrossFamilyChanges(t *testing.T, m mode) {
 		b := expose(t, m.ask, single)
 		b.awaitServing(onEveryNode, shared.Far)
 		first := b.targets()
+		if b.hasIPMode(corev1.LoadBalancerIPModeVIP) == nil {
+			// Until then a host-port pod takes the connections, and a change of families replaces that pod.
+			b.await("to be taken by kube-proxy", func() error { return b.isTakenByProxy(first[0].Addr()) })
+		}
 		held := labtest.Must(echo.Hold(t.Context(), shared.Far, first[0], 6))(t)
 
 		b.update(func(s *corev1.Service) { s.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack) })

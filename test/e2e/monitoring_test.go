@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -95,7 +96,7 @@ func scrapeFairlead(ctx context.Context) (pages []string, err error) {
 	for _, pod := range list.Items {
 		for _, port := range pod.Spec.Containers[0].Ports {
 			if port.Name == "http" {
-				page, err := shared.Node(pod.Spec.NodeName).Get(ctx, fmt.Sprintf("http://%s:%d/metrics", pod.Status.PodIP, port.ContainerPort))
+				page, err := shared.Node(pod.Spec.NodeName).Get(ctx, "http://"+net.JoinHostPort(pod.Status.PodIP, fmt.Sprint(port.ContainerPort))+"/metrics")
 				if err != nil {
 					return nil, err
 				}

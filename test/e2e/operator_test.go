@@ -163,7 +163,8 @@ func TestIntrospectionTakesItsRole(t *testing.T) {
 		request.Header.Set(introspect.TokenHeader, test.token)
 		status := 0
 		labtest.Eventually(t, "a turn", func() error {
-			response := labtest.Must(direct.Do(request))(t)
+			response, err := direct.Do(request)
+			labtest.Check(t, err)
 			if status = response.StatusCode; status == http.StatusTooManyRequests {
 				return errors.Join(errors.New(response.Status), response.Body.Close())
 			}

@@ -4,7 +4,9 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"testing"
 
@@ -103,6 +105,17 @@ func (b *balancer) isInProxyRules(want bool) error {
 			if got := regexp.MustCompile(` ` + regexp.QuoteMeta(addr) + `[ /]`).MatchString(rules); got != want {
 				return fmt.Errorf("%s is in the rules of %s: %t", addr, node, got)
 			}
+		}
+	}
+	return nil
+}
+
+// isTakenByProxy checks that every node's iptables rules have one for the address as this Service's.
+func (b *balancer) isTakenByProxy(addr netip.Addr) error {
+	rule := regexp.MustCompile(` ` + regexp.QuoteMeta(addr.String()) + `/.*/` + b.Name + `:tcp loadbalancer`)
+	for _, node := range shared.Nodes {
+		if rules, err := node.ProxyRules(b.t.Context()); err != nil || !rule.MatchString(rules) {
+			return errors.Join(fmt.Errorf("%s has no rule for %s", node, addr), err)
 		}
 	}
 	return nil

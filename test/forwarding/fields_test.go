@@ -38,7 +38,7 @@ func TestLocalPolicy(t *testing.T) {
 		}
 		for i, want := range []string{"503", `"localEndpoints":1`, `"localEndpoints":2`} {
 			s.eventually("the health check", func() error {
-				body, err := s.Client.Get(s.Context(), fmt.Sprintf("http://%s:31000/healthz", s.Nodes[i].V4))
+				body, err := s.Client.Get(s.Context(), fmt.Sprintf("http://%s/healthz", netip.AddrPortFrom(s.Nodes[i].V4, 31000)))
 				if got := fmt.Sprint(body, err); !strings.Contains(got, want) {
 					return errors.New(got)
 				}
@@ -49,7 +49,7 @@ func TestLocalPolicy(t *testing.T) {
 		s.service.Spec.ExternalTrafficPolicy, s.service.Spec.HealthCheckNodePort = "Cluster", 0
 		s.servePods(pods...)
 		s.eventually("the health check's port to close", func() error {
-			if body, err := s.Client.Get(s.Context(), fmt.Sprintf("http://%s:31000/healthz", s.Nodes[1].V4)); err == nil {
+			if body, err := s.Client.Get(s.Context(), fmt.Sprintf("http://%s/healthz", netip.AddrPortFrom(s.Nodes[1].V4, 31000))); err == nil {
 				return errors.New(body)
 			}
 			return nil

@@ -182,7 +182,9 @@ func TestStatefulAddressesMoveOnlyWhenTheyMust(t *testing.T) {
 
 	traffic := labtest.Must(drill.StartTraffic(t.Context(), paths, false))(t)
 	labtest.Check(t, n.Agent.Stop(), drill.AwaitAlive(t.Context(), 2, others...), s.Client.ForgetNeighbours())
-	same := func(want ownership) func(ownership) bool { return func(o ownership) bool { return maps.Equal(o, want) } }
+	same := func(want ownership) func(ownership) bool {
+		return func(o ownership) bool { return maps.Equal(o, want) }
+	}
 	awaitOwners(t, s, addrs, "another node to answer for the restarting owner", same(first))
 	labtest.Check(t, s.Repair(t.Context()))
 	holdOwners(t, s, addrs, "a restart moves nothing", time.Second, first)

@@ -140,7 +140,9 @@ func TestUPnP(t *testing.T) {
 	labtest.Check(t, c.PutService(upnpService("web", port+1, standalone.V4, standalone.V6), pods[0].Endpoint()), c.StartAgents(t.Context(), flags...))
 	labtest.Eventually(t, "the new ports to open", fromFar(port+1, open))
 	awaitGateway("the old mappings to go", func(rules string) bool { return !strings.Contains(rules, "198.51.100.200:8443") })
-	awaitGateway("one pinhole for each port", func(rules string) bool { return strings.Count(rules, fmt.Sprintf("dport 8444 @nh,192,128 0x%x", standalone.V6.AsSlice())) == 2 })
+	awaitGateway("one pinhole for each port", func(rules string) bool {
+		return strings.Count(rules, fmt.Sprintf("dport 8444 @nh,192,128 0x%x", standalone.V6.AsSlice())) == 2
+	})
 
 	labtest.Check(t, c.Remove("service-web"))
 	awaitGateway("the ports to close", func(rules string) bool {

@@ -5,7 +5,7 @@ package windows
 import (
 	"archive/tar"
 	"bytes"
-	"fmt"
+	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -57,7 +57,7 @@ func TestWindowsService(t *testing.T) {
 		if err != nil {
 			return nil
 		}
-		return fmt.Errorf("its port is open (closed: %v)", conn.Close())
+		return errors.Join(errors.New("its port is open"), conn.Close())
 	})
 	if changes := n.hns.TakeChanges(); len(changes) > 0 {
 		t.Errorf("stopping caused %q", changes)

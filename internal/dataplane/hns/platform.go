@@ -34,7 +34,7 @@ func (o Options) Validate() error {
 	if o.Network == "" {
 		return errors.New("no HNS network is named: set --network-name or KUBE_NETWORK")
 	}
-	if o.SourceVIP.IsValid() && !(o.SourceVIP.Is4() && o.SourceVIP.IsGlobalUnicast()) {
+	if o.SourceVIP.IsValid() && (!o.SourceVIP.Is4() || !o.SourceVIP.IsGlobalUnicast()) {
 		return errors.New("--source-vip " + o.SourceVIP.String() + " is not an IPv4 unicast address: reserve one in the node's pod range")
 	}
 	if o.SourceVIP.IsValid() && o.SourceEndpoint != "" {
