@@ -42,7 +42,8 @@ func (b *bench) forwarding(ctx context.Context) error {
 		contender{"straight to the pod", straight},
 		contender{"Fairlead, tc", fairlead()},
 		contender{"Fairlead, XDP", fairleadXDP},
-		contender{"bare tc redirect", bareRedirect},
+		contender{"bare tc redirect", bareRedirect(false)},
+		contender{"the same, with a flow table", bareRedirect(true)},
 		contender{"kube-proxy, iptables", kubeProxy(cluster.IPTables)},
 		contender{"kube-proxy, nftables", kubeProxy(cluster.NFTables)},
 	)

@@ -16,8 +16,8 @@ import (
 
 // Offsets in struct __sk_buff, and in an untagged IPv4 frame.
 const (
-	skbIfindex, skbData, skbDataEnd = 40, 76, 80
-	ipIDAt, ipDestinationAt         = 18, 30
+	skbIfindex, skbData, skbDataEnd               = 40, 76, 80
+	ipIDAt, ipSourceAt, ipDestinationAt, portsEnd = 18, 26, 30, 38
 )
 
 const tcxNext, tcxDrop = -1, 2
@@ -28,7 +28,7 @@ func ifFrameHas(offset int16, value [4]byte, then ...asm.Instruction) asm.Instru
 		asm.LoadMem(asm.R2, asm.R1, skbData, asm.Word),
 		asm.LoadMem(asm.R3, asm.R1, skbDataEnd, asm.Word),
 		asm.Mov.Reg(asm.R4, asm.R2),
-		asm.Add.Imm(asm.R4, int32(offset)+4),
+		asm.Add.Imm(asm.R4, portsEnd),
 		asm.JGT.Reg(asm.R4, asm.R3, "pass"),
 		asm.LoadMem(asm.R4, asm.R2, offset, asm.Word),
 		asm.JNE.Imm32(asm.R4, word(value[:]), "pass"),
@@ -41,26 +41,44 @@ func ifFrameHas(offset int16, value [4]byte, then ...asm.Instruction) asm.Instru
 
 func word(b []byte) int32 { return int32(binary.NativeEndian.Uint32(b)) }
 
-// attachRedirect has the balancing node hand the pod's packets to its node, with new MACs.
-func (r *rig) attachRedirect() error {
+// attachRedirect has the balancing node hand the pod's packets to its node, with new MACs. With a flow table it also
+// looks each flow up, and adds a new one, as any balancer that keeps connections must.
+func (r *rig) attachRedirect(flowTable bool) error {
 	to, errTo := r.backend.MAC("eth0")
 	from, errFrom := r.balancer.MAC("eth0")
-	if err := errors.Join(errTo, errFrom); err != nil {
+	flows, errFlows := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.LRUHash, KeySize: 12, ValueSize: 8, MaxEntries: 1 << 16})
+	if err := errors.Join(errTo, errFrom, errFlows); err != nil {
 		return err
 	}
+	defer flows.Close()
 	macs := slices.Concat(to, from)
-	hook, err := attach(r.balancer.Host, "eth0", ebpf.AttachTCXIngress, ifFrameHas(ipDestinationAt, r.pod.V4.As4(),
+	code := asm.Instructions{
 		asm.StoreImm(asm.R2, 0, int64(word(macs[0:])), asm.Word),
 		asm.StoreImm(asm.R2, 4, int64(word(macs[4:])), asm.Word),
 		asm.StoreImm(asm.R2, 8, int64(word(macs[8:])), asm.Word),
-		asm.LoadMem(asm.R1, asm.R1, skbIfindex, asm.Word),
-		asm.Mov.Imm(asm.R2, 0),
-		asm.FnRedirect.Call(),
-	))
+		asm.LoadMem(asm.R6, asm.R1, skbIfindex, asm.Word),
+	}
+	if flowTable {
+		code = append(code, recordFlow(flows)...)
+	}
+	code = append(code, asm.Mov.Reg(asm.R1, asm.R6).WithSymbol("redirect"), asm.Mov.Imm(asm.R2, 0), asm.FnRedirect.Call())
+	hook, err := attach(r.balancer.Host, "eth0", ebpf.AttachTCXIngress, ifFrameHas(ipDestinationAt, r.pod.V4.As4(), code...))
 	if err == nil {
 		r.OnClose(func() { _ = hook.Close() })
 	}
 	return err
+}
+
+// recordFlow takes the addresses and ports from the frame at R2 as its key, and as its value too.
+func recordFlow(flows *ebpf.Map) (code asm.Instructions) {
+	const key = -16
+	for i := int16(0); i < 12; i += 4 {
+		code = append(code, asm.LoadMem(asm.R3, asm.R2, ipSourceAt+i, asm.Word), asm.StoreMem(asm.RFP, key+i, asm.R3, asm.Word))
+	}
+	mapAndKey := asm.Instructions{asm.LoadMapPtr(asm.R1, flows.FD()), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, key)}
+	return slices.Concat(code,
+		mapAndKey, asm.Instructions{asm.FnMapLookupElem.Call(), asm.JNE.Imm(asm.R0, 0, "redirect")},
+		mapAndKey, asm.Instructions{asm.Mov.Reg(asm.R3, asm.R2), asm.Mov.Imm(asm.R4, 0), asm.FnMapUpdateElem.Call()})
 }
 
 // catch has the switch drop the benchmark's frames on their way to the backend's node, until release says how many.

@@ -125,8 +125,10 @@ func (r *rig) routeToPod(via *standalone.Node) error {
 }
 
 // bareRedirect is the least that a program at tc can do to pass a packet on.
-func bareRedirect(_ context.Context, r *rig) error {
-	return errors.Join(r.routeToPod(r.balancer), r.attachRedirect())
+func bareRedirect(flowTable bool) setUp {
+	return func(_ context.Context, r *rig) error {
+		return errors.Join(r.routeToPod(r.balancer), r.attachRedirect(flowTable))
+	}
 }
 
 func fairlead(flags ...string) setUp {

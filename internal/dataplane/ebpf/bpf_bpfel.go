@@ -150,9 +150,15 @@ type bpfSettings struct {
 	Self        uint64
 	SearchUntil uint64
 	TunnelLink  uint32
-	MainLink    uint32
+	Main        bpfLink
 	Multihomed  bool
-	_           [7]byte
+	AnyDead     bool
+	_           [6]byte
+}
+
+type bpfSieve struct {
+	_    structs.HostLayout
+	Bits [8192]uint8
 }
 
 type bpfSourceKey struct {
@@ -186,6 +192,7 @@ const (
 	bpfMapNodeMacs         = "node_macs"
 	bpfMapNodes            = "nodes"
 	bpfMapSettings         = "settings"
+	bpfMapSieve            = "sieve"
 	bpfMapSources          = "sources"
 	bpfMapTraffic          = "traffic"
 	bpfProgFairleadOverlay = "fairlead_overlay"
@@ -257,6 +264,7 @@ type bpfMapSpecs struct {
 	NodeMacs    *ebpf.MapSpec `ebpf:"node_macs"`
 	Nodes       *ebpf.MapSpec `ebpf:"nodes"`
 	Settings    *ebpf.MapSpec `ebpf:"settings"`
+	Sieve       *ebpf.MapSpec `ebpf:"sieve"`
 	Sources     *ebpf.MapSpec `ebpf:"sources"`
 	Traffic     *ebpf.MapSpec `ebpf:"traffic"`
 }
@@ -300,6 +308,7 @@ type bpfMaps struct {
 	NodeMacs    *ebpf.Map `ebpf:"node_macs"`
 	Nodes       *ebpf.Map `ebpf:"nodes"`
 	Settings    *ebpf.Map `ebpf:"settings"`
+	Sieve       *ebpf.Map `ebpf:"sieve"`
 	Sources     *ebpf.Map `ebpf:"sources"`
 	Traffic     *ebpf.Map `ebpf:"traffic"`
 }
@@ -319,6 +328,7 @@ func (m *bpfMaps) Close() error {
 		m.NodeMacs,
 		m.Nodes,
 		m.Settings,
+		m.Sieve,
 		m.Sources,
 		m.Traffic,
 	)

@@ -92,6 +92,7 @@ func (s *Steerer) use(wanted bool, f *model.Forward) {
 		}
 	}
 	s.frontends.Use(wanted, encodeFrontend(f.Frontend), frontend)
+	s.sieve.useAddr(wanted, encodeAddr(f.Addr))
 	s.traffic.Use(wanted, encodeFrontend(f.Frontend), struct{}{})
 	if len(f.Members) > 0 {
 		s.frontends.Use(wanted, bpfFrontendKey{Addr: encodeAddr(f.Addr)}, bpfFrontend{})

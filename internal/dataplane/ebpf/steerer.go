@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -38,6 +39,7 @@ type Steerer struct {
 	programs programs
 
 	settings  table[uint32, bpfSettings]
+	sieve     sieve
 	frontends table[bpfFrontendKey, bpfFrontend]
 	members   table[bpfChunkKey, bpfChunk]
 	sources   table[bpfSourceKey, uint8]
@@ -49,6 +51,8 @@ type Steerer struct {
 
 	host        Host
 	names       map[uint64]string
+	macs        map[bpfMac]uint8
+	anyDead     bool
 	searchUntil uint64
 	// committed is set while the kernel's frontends are those of the ledger.
 	committed bool
@@ -73,6 +77,7 @@ func Open(config Config) (*Steerer, error) {
 		return nil, errors.Join(explainLoadError(err), s.Close())
 	}
 	s.settings.kernel = s.maps[bpfMapSettings]
+	s.sieve.kernel = s.maps[bpfMapSieve]
 	s.frontends.kernel = s.maps[bpfMapFrontends]
 	s.members.kernel = s.maps[bpfMapMembers]
 	s.sources.kernel = s.maps[bpfMapSources]
@@ -137,6 +142,7 @@ type Peer struct {
 func (s *Steerer) SetPeers(peers []Peer) {
 	nodes, macs, addrs := map[uint64]bpfNode{}, map[bpfMac]uint8{}, map[bpfAddr]uint8{}
 	s.names = map[uint64]string{placement.NodeID(s.config.Self): s.config.Self}
+	s.anyDead = slices.ContainsFunc(peers, func(p Peer) bool { return p.Dead })
 	for _, peer := range peers {
 		id := placement.NodeID(peer.Name)
 		s.names[id] = peer.Name
@@ -157,6 +163,13 @@ func (s *Steerer) SetPeers(peers []Peer) {
 			addrs[encodeAddr(addr)] = 0
 		}
 	}
+	for mac := range s.macs {
+		s.sieve.useMAC(false, mac)
+	}
+	for mac := range macs {
+		s.sieve.useMAC(true, mac)
+	}
+	s.macs = macs
 	s.nodes.Replace(nodes)
 	s.nodeMACs.Replace(macs)
 	s.nodeAddrs.Replace(addrs)
@@ -189,19 +202,24 @@ func (s *Steerer) Change(before, after *model.Forward) {
 // Commit writes the maps. A resync reads them first, and so also mends them.
 func (s *Steerer) Commit(resync bool) error {
 	uplinks := model.Set[int]{}
+	var mainMAC model.MAC
 	for _, uplink := range s.host.Ports {
-		uplinks.Add(uplink.Index)
+		if uplinks.Add(uplink.Index); uplink.Index == s.host.Main {
+			mainMAC = uplink.MAC
+		}
 	}
+	s.sieve.Replace(map[uint32]bpfSieve{0: s.sieve.value})
 	s.settings.Replace(map[uint32]bpfSettings{0: {
 		Self:        placement.NodeID(s.config.Self),
 		SearchUntil: s.searchUntil,
 		TunnelLink:  uint32(s.host.Tunnel),
-		MainLink:    uint32(s.host.Main),
+		Main:        bpfLink{Uplink: uint32(s.host.Main), Mac: bpfMac{Bytes: mainMAC}},
 		Multihomed:  len(uplinks) > 1,
+		AnyDead:     s.anyDead,
 	}})
 
 	// Each table comes after those that it refers to.
-	tables := []mendable{&s.nodeMACs, &s.nodeAddrs, &s.nodes, &s.links, &s.settings, &s.members, &s.sources, &s.traffic, &s.frontends}
+	tables := []mendable{&s.sieve, &s.nodeMACs, &s.nodeAddrs, &s.nodes, &s.links, &s.settings, &s.members, &s.sources, &s.traffic, &s.frontends}
 	s.committed = false
 	if resync {
 		if err := s.reread(tables); err != nil {

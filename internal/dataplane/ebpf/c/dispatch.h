@@ -23,17 +23,11 @@ static __always_inline int drop(enum drop reason)
 	return TC_ACT_SHOT;
 }
 
-static __always_inline struct settings *get_settings(void)
-{
-	__u32 zero = 0;
-	return bpf_map_lookup_elem(&settings, &zero);
-}
-
 // Returns the uplink by which this node reaches the packet's sender.
 static __noinline struct link *link_to_sender(struct __sk_buff *skb, const struct packet *p, const struct settings *settings)
 {
 	if (settings->multihomed) {
-		struct bpf_fib_lookup route = { .family = p->ipv6 ? AF_INET6 : AF_INET, .ifindex = settings->main_link };
+		struct bpf_fib_lookup route = { .family = p->ipv6 ? AF_INET6 : AF_INET, .ifindex = settings->main.uplink };
 		if (p->ipv6)
 			__builtin_memcpy(route.ipv6_dst, &p->source, sizeof p->source);
 		else
@@ -43,12 +37,12 @@ static __noinline struct link *link_to_sender(struct __sk_buff *skb, const struc
 		if (link)
 			return link;
 	}
-	return bpf_map_lookup_elem(&links, &settings->main_link);
+	return bpf_map_lookup_elem(&links, &settings->main.uplink);
 }
 
 static __always_inline bool set_macs(struct __sk_buff *skb, const struct mac *to, const struct mac *from)
 {
-	struct mac pair[2] = { *to, *from };
+	struct mac pair[2] __attribute__((aligned(4))) = { *to, *from };
 	return !bpf_skb_store_bytes(skb, 0, pair, sizeof pair, 0);
 }
 

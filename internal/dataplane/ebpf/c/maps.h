@@ -82,8 +82,15 @@ struct settings {
 	__u64 self;
 	__u64 search_until; // until then, an unknown UDP flow may be an old one
 	__u32 tunnel_link;
-	__u32 main_link;
+	struct link main;
 	bool multihomed;
+	bool any_dead;
+};
+
+// One bit for each hash of a frontend's address or of a node's MAC. Where the bit
+// is clear, a far slower lookup in a hash table is spared.
+struct sieve {
+	__u8 bits[65536 / 8];
 };
 
 // With no client port this is the key of a client's affinity.
@@ -171,6 +178,7 @@ struct budget {
 
 // Written by the agent.
 MAP(settings, ARRAY, __u32, struct settings, 1, 0);
+MAP(sieve, ARRAY, __u32, struct sieve, 1, 0);
 MAP(frontends, HASH, struct frontend_key, struct frontend, 131072, BPF_F_NO_PREALLOC);
 MAP(members, HASH, struct chunk_key, struct chunk, 262144, BPF_F_NO_PREALLOC);
 MAP(sources, LPM_TRIE, struct source_key, __u8, 1048576, BPF_F_NO_PREALLOC);
@@ -188,3 +196,17 @@ MAP(fragments, LRU_HASH, struct fragment_key, struct fragment, 8192, 0);
 MAP(traffic, PERCPU_HASH, struct frontend_key, struct traffic, 131072, BPF_F_NO_PREALLOC);
 MAP(drops, PERCPU_ARRAY, enum drop, __u64, DROP_REASONS, 0);
 MAP(icmp_budget, PERCPU_ARRAY, __u32, struct budget, 1, 0);
+
+static __always_inline struct settings *get_settings(void)
+{
+	__u32 zero = 0;
+	return bpf_map_lookup_elem(&settings, &zero);
+}
+
+// The word is all the words of an address, or the last of a MAC, folded by exclusive or.
+static __always_inline bool passes_sieve(__be32 word)
+{
+	__u32 zero = 0, bit = bpf_ntohl(word) * 0x9e3779b1 >> 16;
+	struct sieve *s = bpf_map_lookup_elem(&sieve, &zero);
+	return s && s->bits[bit / 8] >> bit % 8 & 1;
+}

@@ -63,8 +63,19 @@ enum { IP6_OFFSET = 0xfff8, IP6_MORE_FRAGMENTS = 0x0001 };
 enum { ICMP_UNREACHABLE = 3, ICMP_TIME_EXCEEDED = 11, ICMP_PARAMETER = 12, ICMP6_FIRST_INFO = 128 };
 enum { UDP_HEADER = 8, ICMP_HEADER = 8, SCTP_HEADER = 12, TCP_HEADER = 20 };
 
-static __always_inline bool load(void *ctx, enum hook hook, __u32 offset, void *to, __u32 size)
+// The usual frame has its headers within so many bytes, all in its first buffer.
+#define USUAL_HEADERS 128
+
+static __always_inline bool load(void *ctx, enum hook hook, __u64 offset, void *to, __u32 size)
 {
+	struct xdp_md *xdp = ctx;
+	struct __sk_buff *skb = ctx;
+	void *data = (void *)(long)(hook == HOOK_XDP ? xdp->data : skb->data);
+	void *end = (void *)(long)(hook == HOOK_XDP ? xdp->data_end : skb->data_end);
+	if (offset < USUAL_HEADERS && data + offset + size <= end) {
+		__builtin_memcpy(to, __builtin_assume_aligned(data + offset, 4), size);
+		return true;
+	}
 	if (hook == HOOK_XDP)
 		return bpf_xdp_load_bytes(ctx, offset, to, size) == 0;
 	return bpf_skb_load_bytes(ctx, offset, to, size) == 0;
@@ -84,6 +95,18 @@ static __always_inline bool same_addr(const struct addr *a, const struct addr *b
 {
 	return !((a->words[0] ^ b->words[0]) | (a->words[1] ^ b->words[1]) | (a->words[2] ^ b->words[2]) |
 		 (a->words[3] ^ b->words[3]));
+}
+
+// Rules out nearly every packet that is not for a frontend's address, before any parsing.
+static __always_inline bool may_be_ours(void *ctx, enum hook hook, __be16 ethertype)
+{
+	struct addr to;
+	set_ipv4(&to, 0);
+	if (ethertype == bpf_htons(ETH_P_IP))
+		return load(ctx, hook, ETH_HLEN + offsetof(struct iphdr, daddr), &to.words[3], sizeof to.words[3]) &&
+		       passes_sieve(to.words[2] ^ to.words[3]);
+	return ethertype == bpf_htons(ETH_P_IPV6) && load(ctx, hook, ETH_HLEN + offsetof(struct ipv6hdr, daddr), &to, sizeof to) &&
+	       passes_sieve(to.words[0] ^ to.words[1] ^ to.words[2] ^ to.words[3]);
 }
 
 static __always_inline enum parsed parse_ipv4(void *ctx, enum hook hook, __u32 offset, struct packet *p)

@@ -23,10 +23,13 @@ static __always_inline bool set_family(struct packet *p, __be16 ethertype)
 // Reports whether a frame is this node's to steer, and notes who sent it.
 static __always_inline bool admit_frame(struct visit *v, __u32 ifindex, const struct mac macs[2])
 {
-	struct link *link = bpf_map_lookup_elem(&links, &ifindex);
+	struct settings *settings = get_settings();
+	struct link *link = settings && ifindex == settings->main.uplink ? &settings->main : bpf_map_lookup_elem(&links, &ifindex);
 	if (!link || !same_mac(&macs[0], &link->mac) || same_mac(&macs[1], &link->mac))
 		return false;
-	v->origin = bpf_map_lookup_elem(&node_macs, &macs[1]) ? FROM_DIRECT : FROM_CLIENT;
+	__be32 sender;
+	__builtin_memcpy(&sender, &macs[1].bytes[ETH_ALEN - sizeof sender], sizeof sender);
+	v->origin = passes_sieve(sender) && bpf_map_lookup_elem(&node_macs, &macs[1]) ? FROM_DIRECT : FROM_CLIENT;
 	return true;
 }
 
@@ -126,7 +129,7 @@ SEC("tc")
 int fairlead_uplink(struct __sk_buff *skb)
 {
 	// A tagged frame comes round again on its VLAN's link.
-	if (skb->vlan_present && skb->vlan_tci & 0xfff)
+	if (!may_be_ours(skb, HOOK_TC, skb->protocol) || (skb->vlan_present && skb->vlan_tci & 0xfff))
 		return NEXT;
 	struct visit v = {};
 	enum parsed parsed = parse_skb(skb, &v.packet);
@@ -134,7 +137,7 @@ int fairlead_uplink(struct __sk_buff *skb)
 	if (!frontend)
 		return NEXT;
 
-	struct mac macs[2] __attribute__((aligned(2)));
+	struct mac macs[2] __attribute__((aligned(4)));
 	if (!load(skb, HOOK_TC, 0, macs, sizeof macs) || !admit_frame(&v, skb->ifindex, macs))
 		return NEXT;
 	return steer(skb, &v, frontend, parsed);
@@ -183,9 +186,10 @@ int fairlead_xdp(struct xdp_md *ctx)
 {
 	struct mac *macs = (void *)(long)ctx->data;
 	struct ethhdr *ethernet = (void *)macs;
+	if ((void *)(ethernet + 1) > (void *)(long)ctx->data_end || !may_be_ours(ctx, HOOK_XDP, ethernet->h_proto))
+		return XDP_PASS;
 	struct visit v = {};
-	if ((void *)(ethernet + 1) > (void *)(long)ctx->data_end || !set_family(&v.packet, ethernet->h_proto) ||
-	    parse_xdp(ctx, &v.packet) != PARSED_FLOW || v.packet.piece != PIECE_WHOLE)
+	if (!set_family(&v.packet, ethernet->h_proto) || parse_xdp(ctx, &v.packet) != PARSED_FLOW || v.packet.piece != PIECE_WHOLE)
 		return XDP_PASS;
 	struct frontend *frontend = bpf_map_lookup_elem(&frontends, &v.packet.key.frontend);
 	struct settings *settings = get_settings();

@@ -51,7 +51,8 @@ __noinline __u32 cost(__u64 hash, __u32 weight)
 
 static __always_inline bool is_dead(__u64 id)
 {
-	struct node *node = bpf_map_lookup_elem(&nodes, &id);
+	struct settings *settings = get_settings();
+	struct node *node = settings && settings->any_dead ? bpf_map_lookup_elem(&nodes, &id) : NULL;
 	return node && node->dead;
 }
 

@@ -149,6 +149,7 @@ __noinline int receive(struct visit *v)
 	if (refuse_source(v))
 		return 0;
 
+	v->ranking.hash = hash_flow(&v->packet.key, v->frontend.affinity);
 	bool search = may_live_elsewhere(v);
 	if (!v->trail.final && (search || !v->frontend.serves)) {
 		__u64 next = search ? ask_next(&v->ranking, &v->trail, in_mid_flow(v)) : 0;
@@ -183,6 +184,7 @@ __noinline int balance(struct visit *v)
 	if (refuse_source(v))
 		return 0;
 
+	v->ranking.hash = hash_flow(&v->packet.key, v->frontend.affinity);
 	__u64 self = v->ranking.self, node;
 	if (in_mid_flow(v)) {
 		node = ask_next(&v->ranking, &v->trail, true);
@@ -230,12 +232,10 @@ __noinline int commit(struct visit *v)
 static __always_inline void begin(struct visit *v, const struct frontend *frontend, const struct settings *settings)
 {
 	v->frontend = *frontend;
-	v->ranking = (struct ranking){
-		.list = frontend->members,
-		.count = frontend->member_count,
-		.self = settings->self,
-		.hash = hash_flow(&v->packet.key, frontend->affinity),
-	};
+	// A known flow needs no hash, so that is left for later.
+	v->ranking.list = frontend->members;
+	v->ranking.count = frontend->member_count;
+	v->ranking.self = settings->self;
 	// Any overlay takes this size, so a search never costs a new flow its first packet.
 	v->may_search_udp = v->now < settings->search_until && v->size <= 1280;
 	recall(v);
