@@ -9,12 +9,15 @@ VERSION ?= $(shell sed -n 's/^appVersion: *//p' deploy/chart/Chart.yaml)
 LDFLAGS = -s -w -X fairlead.dev/fairlead/internal/cli.version=$(VERSION)
 
 export CGO_ENABLED := 0
+# gRPC's debug pages use templates, which make the linker keep every method: a third of the binary.
+TAGS = grpcnotrace
+export GOFLAGS += -tags=$(TAGS)
 export FAIRLEAD_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fairlead
 export PATH := $(FAIRLEAD_TOOLS)/bin:$(PATH):/usr/sbin:/sbin
 
 # AS_ROOT runs a program that has already been built, so that Go's caches stay the user's own.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=FAIRLEAD_TOOLS,FAIRLEAD_BINARY env PATH='$(PATH)')
-LAB_TEST = go test -tags lab -count=1 -timeout 20m $(if $(AS_ROOT),-exec "$(AS_ROOT)") $(TEST_FLAGS)
+LAB_TEST = go test -tags lab,$(TAGS) -count=1 -timeout 20m $(if $(AS_ROOT),-exec "$(AS_ROOT)") $(TEST_FLAGS)
 
 .PHONY: help build demo tools test unit lint vet generate check-generated clean
 
@@ -39,7 +42,7 @@ unit: ## Run the tests that need neither root nor tools
 test: export FAIRLEAD_BINARY := $(abspath $(BIN))/fairlead
 test: tools build ## Install what the tests need, then run them all
 	status=0; \
-	$(LAB_TEST) $$(go list -tags lab ./... | grep -v '^fairlead.dev/fairlead/test/') || status=1; \
+	$(LAB_TEST) $$(go list -tags lab,$(TAGS) ./... | grep -v '^fairlead.dev/fairlead/test/') || status=1; \
 	$(LAB_TEST) -p 1 ./test/... || status=1; \
 	exit $$status
 
@@ -49,7 +52,7 @@ lint: ## Run the linter
 	helm lint --quiet --strict deploy/chart
 
 vet: ## Vet the source for Linux and for Windows
-	GOOS=linux go vet -tags lab ./...
+	GOOS=linux go vet -tags lab,$(TAGS) ./...
 	GOOS=windows go vet ./...
 
 generate: ## Regenerate the BPF objects, the CRDs, the reference and deploy/fairlead.yaml

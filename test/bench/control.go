@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"go4.org/netipx"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -24,7 +25,7 @@ import (
 
 // control measures rigs whose controller and agents use a real API server. The benchmark writes the EndpointSlices.
 func (b *bench) control(ctx context.Context) error {
-	contenders := []contender{{"1 Service", withAPIServer(1)}}
+	contenders := []contender{{"2 Services", withAPIServer(2)}}
 	for _, count := range []int{b.work(50), b.work(500), b.work(5000)} {
 		contenders = append(contenders, contender{fmt.Sprint(count, " Services"), withAPIServer(count)})
 	}
@@ -60,12 +61,45 @@ func withAPIServer(services int) setUp {
 		if _, err := r.CP.Start("controller", r.Binary, append([]string{"controller"}, r.agentFlags...)...); err != nil {
 			return err
 		}
-		objects := append(slices.Concat(r.otherServices(services-1)...), standalone.WithSlices(newService(), r.pod.Endpoint())...)
-		return errors.Join(apply(ctx, r.server, objects...), r.StartAgents(ctx, r.agentFlags...))
+		return errors.Join(
+			r.createAll(ctx, r.otherServices(services-2)),
+			apply(ctx, r.server, standalone.WithSlices(newService(), r.pod.Endpoint())...),
+			apply(ctx, r.server, standalone.WithSlices(changingService())...),
+			r.StartAgents(ctx, r.agentFlags...),
+		)
 	}
 }
 
-// changeTime swaps the Service's backend back and forth.
+func (r *rig) createAll(ctx context.Context, others []otherService) error {
+	var group errgroup.Group
+	group.SetLimit(8)
+	for _, o := range others {
+		group.Go(func() error {
+			_, errService := r.server.Clientset.CoreV1().Services(o.service.Namespace).Create(ctx, o.service, metav1.CreateOptions{})
+			_, errSlice := r.server.Clientset.DiscoveryV1().EndpointSlices(o.slice.Namespace).Create(ctx, o.slice, metav1.CreateOptions{})
+			return errors.Join(errService, errSlice)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return lab.Await(ctx, "addresses", func() error {
+		list, err := r.server.Clientset.CoreV1().Services("default").List(ctx, metav1.ListOptions{})
+		if err == nil && slices.ContainsFunc(list.Items, func(s corev1.Service) bool {
+			return s.Spec.Type == corev1.ServiceTypeLoadBalancer && len(s.Status.LoadBalancer.Ingress) == 0
+		}) {
+			err = errors.New("some are pending")
+		}
+		return err
+	})
+}
+
+// changingAddr is in the family of the other Services, and so in the same tables.
+var changingAddr = netipx.PrefixLastIP(manyAddresses)
+
+func changingService() *corev1.Service { return standalone.NewService("changing", changingAddr) }
+
+// changeTime swaps a Service's backend back and forth.
 func (r *rig) changeTime(ctx context.Context, changes int) (_ float64, err error) {
 	if r.spare == nil {
 		if r.spare, err = r.backend.AddPod("spare"); err != nil {
@@ -75,12 +109,12 @@ func (r *rig) changeTime(ctx context.Context, changes int) (_ float64, err error
 	times := make([]float64, changes)
 	for i := range times {
 		next := []*standalone.Pod{r.spare, r.pod}[i%2]
-		slice := standalone.WithSlices(newService(), next.Endpoint())[1].(*discoveryv1.EndpointSlice)
+		slice := standalone.WithSlices(changingService(), next.Endpoint())[2].(*discoveryv1.EndpointSlice)
 		start := time.Now()
 		if _, err := r.server.Clientset.DiscoveryV1().EndpointSlices(slice.Namespace).Update(ctx, slice, metav1.UpdateOptions{}); err != nil {
 			return 0, err
 		}
-		if err := r.firstAnswer(ctx, r.http, next); err != nil {
+		if err := r.firstAnswer(ctx, netip.AddrPortFrom(changingAddr, standalone.Port), next); err != nil {
 			return 0, err
 		}
 		times[i] = milliseconds(time.Since(start))

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"fairlead.dev/fairlead/internal/lab"
@@ -53,7 +54,11 @@ func (b *bench) scale(ctx context.Context) error {
 func amongServices(count int) setUp {
 	return func(ctx context.Context, r *rig) error {
 		for others := range slices.Chunk(r.otherServices(count-1), servicesInAFile) {
-			if err := r.Put(others[0][0].(*corev1.Service).Name, slices.Concat(others...)...); err != nil {
+			var objects []runtime.Object
+			for _, o := range others {
+				objects = append(objects, o.service, o.slice)
+			}
+			if err := r.Put(others[0].service.Name, objects...); err != nil {
 				return err
 			}
 		}
@@ -61,17 +66,22 @@ func amongServices(count int) setUp {
 	}
 }
 
-// otherServices returns Services of one port and three backends, each followed by its EndpointSlice.
-func (r *rig) otherServices(count int) [][]runtime.Object {
+// otherService has one port and three backends, and is only there to be one of many.
+type otherService struct {
+	service *corev1.Service
+	slice   *discoveryv1.EndpointSlice
+}
+
+func (r *rig) otherServices(count int) []otherService {
 	addr, pod := manyAddresses.Addr(), netip.MustParseAddr("2001:db8:18:2::1:0")
-	others := make([][]runtime.Object, count)
+	others := make([]otherService, count)
 	for i := range others {
 		addr = addr.Next()
 		service := standalone.NewService(fmt.Sprint("other-", i), addr)
 		service.Spec.Ports, service.Spec.AllocateLoadBalancerNodePorts = service.Spec.Ports[:1], new(false)
 		pods := r.absentPods(pod, 3)
 		pod = pods[2].Addrs[0].Next()
-		others[i] = slices.Delete(standalone.WithSlices(service, pods...), 1, 2) // the empty one, for IPv4
+		others[i] = otherService{service, standalone.WithSlices(service, pods...)[2].(*discoveryv1.EndpointSlice)}
 	}
 	return others
 }

@@ -49,6 +49,9 @@ func (t *table) sweepAffinities(conn connection, remaining survivors) error {
 	return nil
 }
 
+// evictionPause lets changes gather, so that a rollout does not keep a processor reading the table.
+const evictionPause = 250 * time.Millisecond
+
 // evictor deletes the conntrack entries of UDP flows whose backend has gone:
 // a steady flow would otherwise never leave it. That reads the whole conntrack
 // table, so it is done aside, and for many changes at once.
@@ -98,6 +101,10 @@ func (e *evictor) run(ctx context.Context) {
 			e.pending = work
 			e.mu.Unlock()
 			retry = time.After(time.Second)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(evictionPause):
 		}
 	}
 }

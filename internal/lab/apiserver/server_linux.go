@@ -8,8 +8,10 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/go-logr/logr"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"fairlead.dev/fairlead/internal/lab"
 )
@@ -79,7 +81,7 @@ func Start(ctx context.Context, host *lab.Host, options Options) (*Server, error
 	if s.Clientset, err = kubernetes.NewForConfig(s.Config); err != nil {
 		return nil, err
 	}
-	if s.objects, err = client.New(s.Config, client.Options{}); err != nil {
+	if s.objects, err = client.New(s.Config, client.Options{Log: logr.New(log.NullLogSink{})}); err != nil {
 		return nil, err
 	}
 	s.args = []string{

@@ -74,7 +74,7 @@ func decode(data []byte) (snapshot, error) {
 		return snapshot{}, fmt.Errorf("its format is version %d, and this agent reads version %d", s.Version, version)
 	case err != nil:
 		return snapshot{}, err
-	case s.Objects == nil || slices.Contains(s.Objects.Pools, nil) || slices.Contains(s.Objects.BGPPeers, nil) || slices.Contains(s.Objects.BGPPeers, nil):
+	case s.Objects == nil || slices.Contains(s.Objects.Pools, nil) || slices.Contains(s.Objects.BGPPeers, nil):
 		return snapshot{}, errors.New("it is incomplete")
 	}
 	return s, nil
