@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [lab, grpcnotrace]
+  build-tags: [lab, debiankernel, grpcnotrace]
 
 linters:
   default: standard

@@ -46,15 +46,18 @@ type client struct {
 }
 
 // run keeps a lease until ctx ends. It starts from one that another node or an
-// earlier agent held, if addr is valid.
-func (c *client) run(ctx context.Context, addr netip.Addr, expires time.Time) {
+// earlier agent held, if addr is valid, and else from what the record says of its loss.
+func (c *client) run(ctx context.Context, addr netip.Addr, record model.Lease) {
 	var held grant
 	problem := model.Problemf(model.ReasonDHCPWaiting, "waiting for a DHCP server to offer an %s address", c.family)
-	if now := time.Now(); addr.IsValid() {
-		held = grant{addr: addr, renew: now, rebind: now.Add(takeoverGrace), expires: expires}
-		if expires.Before(held.rebind) {
+	switch now, lost := time.Now(), record.Problem.Reason; {
+	case addr.IsValid():
+		held = grant{addr: addr, renew: now, rebind: now.Add(takeoverGrace), expires: record.Expires}
+		if held.expires.Before(held.rebind) {
 			held.expires = held.rebind
 		}
+	case lost == ReasonExpired || lost == ReasonRefused || lost == model.ReasonDHCPConflict:
+		problem = record.Problem
 	}
 	for ctx.Err() == nil {
 		if held.addr.IsValid() {

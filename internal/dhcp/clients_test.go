@@ -120,6 +120,15 @@ func TestExpiresAndRecovers(t *testing.T) {
 	})
 }
 
+func TestTheNextNodeStillSaysWhyALeaseEnded(t *testing.T) {
+	inEachFamily(t, func(s *story) {
+		s.set(func() { s.silent = true })
+		s.service.DHCP.Leases = []model.Lease{{MAC: s.service.DHCP.MAC, Family: s.family, Problem: model.Problemf(ReasonExpired, "it expired")}}
+		s.announce()
+		s.expect(0, none, ReasonExpired, "discover@0")
+	})
+}
+
 func TestARefusalEndsTheLease(t *testing.T) {
 	inEachFamily(t, func(s *story) {
 		s.bind()

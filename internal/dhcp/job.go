@@ -52,9 +52,9 @@ func (j *job) run(ctx context.Context, open openFunc, conflict func(netip.Addr) 
 		addr = netip.Addr{}
 	}
 	if record.Addr != addr || record.MAC != j.id.mac {
-		record.Expires = time.Time{}
+		record = model.Lease{}
 	}
-	c.run(ctx, addr, record.Expires)
+	c.run(ctx, addr, record)
 }
 
 func (j *job) current() order {

@@ -229,6 +229,13 @@ func TestFamilies(t *testing.T) {
 	s.step("leased", "2001:db8::2", stack(model.RequireDualStack, v4, v6), func(s *model.Service) { s.Request.DHCP = []model.Family{v4} })
 }
 
+func TestAMoveToAFullPoolCostsNoFamily(t *testing.T) {
+	s := tell(t, lan, pool("spare", "198.51.100.1/32", "2001:db8:1::1/128"))
+	s.step("first", "198.51.100.1", from("spare"))
+	s.step("mover", "192.0.2.1 2001:db8::1", stack(model.PreferDualStack, v4, v6), from("lan"))
+	s.step("mover", "192.0.2.1 2001:db8::1 PoolExhausted", from("spare"))
+}
+
 func TestAPromiseOutlivesALostAnswer(t *testing.T) {
 	w := newWorld(lan)
 	w.put("first")

@@ -68,7 +68,7 @@ func (d *decider) mayKeep(addr netip.Addr) bool {
 		return d.service.Record.Provider == model.ProviderPool && d.PoolOf(addr) != nil && !slices.Contains(d.service.promised, addr)
 	}
 	if why, ok := d.evicted[addr][d.service.Key]; ok && d.PoolOf(addr) != nil {
-		d.warn(model.Problemf(ReasonSharingEnded, "gave up %s because %s", addr, why))
+		d.warn(model.Problemf(ReasonSharingEnded, "gave up %s because %s; to return, mend that and name the address", addr, why))
 		return false
 	}
 	return true
@@ -92,7 +92,9 @@ func (d *decider) fulfil(held []netip.Addr) (addrs []netip.Addr, met, waiting bo
 		got, problem := d.fulfilFamily(family, named, model.InFamily(held, family), slices.Concat(addrs, request.Addrs, held))
 		if problem != nil {
 			problems = append(problems, *problem)
-			met = met && d.service.FamilyPolicy == model.PreferDualStack && len(named) == 0
+			// A family may be done without, but a full pool does not cost a Service the address that it has.
+			wouldLose := problem.Reason == ReasonPoolExhausted && len(model.InFamily(held, family)) > 0
+			met = met && d.service.FamilyPolicy == model.PreferDualStack && len(named) == 0 && !wouldLose
 		}
 		addrs = append(addrs, got...)
 	}
@@ -165,7 +167,7 @@ func (d *decider) inspect(addr netip.Addr, met bool) {
 		d.fail(model.Problemf(ReasonAddressOfNode, "node %s now has %s as its own address; renumber the node, or %s", firstName(nodes), addr, move))
 	}
 	if other := d.oldest(d.holders[addr], func(e *entry) bool { return !e.ours() }); other != nil {
-		d.warn(model.Problemf(ReasonAddressDuplicated, "%s was also given to Service %s by something else; take the address out of one of the two load balancers", addr, other.Key))
+		d.warn(model.Problemf(ReasonAddressDuplicated, "%s was also given to Service %s by something else; if they share it, switch that one too, or else take the address out of one of the two load balancers", addr, other.Key))
 	}
 	if other := d.oldest(d.externalIPs[addr], func(e *entry) bool { return e != d.service && !d.holders[addr].Has(e.Key) }); other != nil {
 		d.warn(model.Problemf(ReasonExternalIPConflict, "Service %s lists %s in spec.externalIPs, which gives it no right to the address; remove it there", other.Key, addr))

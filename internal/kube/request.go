@@ -22,6 +22,8 @@ const (
 	LabelIPMode                 = "fairlead.dev/ip-mode"
 )
 
+const kubeVIPAddresses = "kube-vip.io/loadbalancerIPs"
+
 // MaxAddresses is how many addresses one Service may name.
 const MaxAddresses = 32
 
@@ -30,7 +32,7 @@ var (
 	addressKeys = []string{
 		AnnotationAddresses,
 		"metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs",
-		"kube-vip.io/loadbalancerIPs",
+		kubeVIPAddresses,
 		"lbipam.cilium.io/ips", "io.cilium/lb-ipam-ips",
 	}
 	poolKeys = []string{
@@ -111,6 +113,10 @@ func (r *reader) readPool() {
 
 func (r *reader) readSharing() {
 	key, text, _ := r.first(sharingKeys...)
+	if named, _, _ := r.first(addressKeys...); text == "" && named == kubeVIPAddresses && len(r.service.Request.Addrs) > 0 {
+		// kube-vip has no keys: Services share by naming the same address.
+		text = "kube-vip " + r.service.Request.Addrs[0].String()
+	}
 	if text == "" {
 		return
 	}

@@ -159,6 +159,7 @@ func (r *reader) readSourceRanges() {
 	if len(texts) == 0 {
 		key, text, _ := r.first(corev1.AnnotationLoadBalancerSourceRangesKey)
 		origin, texts = key, splitList(text)
+		r.service.RangesAnnotated = len(texts) > 0
 	}
 	r.service.Restricted = len(texts) > 0
 

@@ -55,6 +55,18 @@ func TestFlappingLengthensSettling(t *testing.T) {
 	}
 }
 
+func TestCrashesLengthenSettling(t *testing.T) {
+	s := newCluster(t, 3)
+	crash := func() time.Duration {
+		s.agents[0].start(s.agents[0].snapshot().Members)
+		s.await("settling to begin", time.Second, func() bool { return len(s.settling()) > 0 })
+		return s.await("settling to end", time.Hour, func() bool { return len(s.settling()) == 0 }).Round(time.Second)
+	}
+	if got, want := []time.Duration{crash(), crash()}, []time.Duration{10 * time.Second, 20 * time.Second}; !slices.Equal(got, want) {
+		t.Errorf("waits: %v, want %v", got, want)
+	}
+}
+
 func TestRegainedCarrierSettles(t *testing.T) {
 	s := newCluster(t, 3)
 	a := s.agents[0]

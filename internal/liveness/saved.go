@@ -28,14 +28,22 @@ type savedMember struct {
 	Record record        `cbor:"1,keyasint"`
 	Since  time.Duration `cbor:"2,keyasint"`
 	Stamp  uint64        `cbor:"3,keyasint"`
+	// Failures and CalmAt are the node's own, so that a series of crashes lengthens its wait.
+	Failures int           `cbor:"4,keyasint,omitempty"`
+	CalmAt   time.Duration `cbor:"5,keyasint,omitempty"`
 }
 
 func (p *protocol) snapshot() snapshot {
 	s := snapshot{Version: snapshotVersion}
 	for _, m := range p.ring {
-		if m.state != unknown {
-			s.Members = append(s.Members, savedMember{m.record(), m.since, m.stamp})
+		if m.state == unknown {
+			continue
 		}
+		saved := savedMember{Record: m.record(), Since: m.since, Stamp: m.stamp}
+		if m == p.self {
+			saved.Failures, saved.CalmAt = p.failures, p.calmAt
+		}
+		s.Members = append(s.Members, saved)
 	}
 	return s
 }
@@ -52,8 +60,11 @@ func (p *protocol) adoptSaved() {
 		}
 		p.set(m, &published{r.Version, r.Body, peer}, r.State, min(saved.Since, now))
 		m.stamp = saved.Stamp
+		if m != p.self {
+			continue
+		}
+		p.failures, p.calmAt = max(saved.Failures, 0), saved.CalmAt
 		switch {
-		case m != p.self:
 		case r.State == leaving && now-m.since < p.config.Grace:
 			if !p.profile.Programmed {
 				p.resumeUntil, p.inherited = now+p.config.Grace, peer.Profile.Holds

@@ -11,6 +11,8 @@ type Demand struct {
 	// Nodes, unless nil, holds the only nodes that should attract the traffic,
 	// such as those with backends under the Local policy.
 	Nodes Set[string]
+	// Preferred narrows Nodes, for as long as one of these can own the address.
+	Preferred Set[string]
 	// Stateful is set when flows keep state on the owner and would break if the
 	// address moved.
 	Stateful bool

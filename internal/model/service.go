@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -87,6 +88,8 @@ type Service struct {
 	// ranges of one family close the other, and a malformed list closes both.
 	Restricted   bool
 	SourceRanges []netip.Prefix
+	// RangesAnnotated is set when they come from the older annotation.
+	RangesAnnotated bool
 
 	// Affinity is how long a client stays with its backend; zero for none.
 	Affinity time.Duration
@@ -113,6 +116,13 @@ type Service struct {
 // IPMode returns the mode of an address that does not need kube-proxy: the one
 // asked for, or else the fallback.
 func (s *Service) IPMode(fallback IPMode) IPMode { return cmp.Or(s.WantedMode, fallback) }
+
+// KubeProxyIgnoresRanges reports whether kube-proxy would admit clients of a family that
+// the Service shuts out. It reads only the field, and leaves a family with no range open.
+func (s *Service) KubeProxyIgnoresRanges(family Family) bool {
+	inFamily := func(p netip.Prefix) bool { return FamilyOf(p.Addr()) == family }
+	return s.Restricted && (s.RangesAnnotated || !slices.ContainsFunc(s.SourceRanges, inFamily))
+}
 
 // Addrs returns the addresses in the Service's status.
 func (s *Service) Addrs() []netip.Addr {

@@ -48,6 +48,14 @@ func NewOwners(self string, nodes map[string]*model.Node, peers map[string]model
 
 // Claim answers a demand for this node.
 func (o *Owners) Claim(demand model.Demand) model.Claim {
+	if len(demand.Preferred) > 0 {
+		narrowed := demand
+		narrowed.Nodes, narrowed.Preferred = demand.Preferred, nil
+		if claim := o.Claim(narrowed); claim.Owner != "" {
+			claim.Demand = demand
+			return claim
+		}
+	}
 	e := o.election(demand)
 	claim := model.Claim{Demand: demand}
 	owner := o.best(e, e.admits)

@@ -199,6 +199,21 @@ func TestLocalAddressOutlivesItsNodesAgent(t *testing.T) {
 	}
 }
 
+func TestEgressAddressOutlivesItsPodsNode(t *testing.T) {
+	e, demand := newElectorate(2), demandsOf(1, true)[0]
+	demand.Exclusive = true
+	for _, preferred := range []string{"n0", "n1"} {
+		demand.Preferred = model.SetOf(preferred)
+		if got := e.claim("n0", demand).Owner; got != preferred {
+			t.Errorf("owner %q, want the node with the pod, %s", got, preferred)
+		}
+	}
+	e.setHealth("n1", model.Dead)
+	if claim := e.claim("n0", demand); claim.Owner != "n0" || !claim.Eligible {
+		t.Errorf("without that node's agent the claim is %+v", claim)
+	}
+}
+
 func TestRestartingOwnerKeepsStatefulAddress(t *testing.T) {
 	e, demands := newElectorate(3), demandsOf(1, true)
 	owner := e.elect(demands)[demands[0].Addr].Owner

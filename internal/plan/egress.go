@@ -26,7 +26,7 @@ func provideEgress(cluster *model.Cluster, demand *model.Demand) {
 			demand.Nodes != nil && !demand.Nodes.Has(name)
 	})
 	if len(withPods) > 0 {
-		demand.Nodes = withPods
+		demand.Preferred = withPods
 	}
 }
 

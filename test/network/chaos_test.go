@@ -82,7 +82,7 @@ func TestChaos(t *testing.T) {
 	}
 	labtest.Check(t, c.Serve(t.Context(), c.PodsOn(c.Nodes...)...))
 	t.Logf("before: %v\nafter:  %v", before, c.awaitRest(before))
-	if quarter := len(memory) / 4; *chaosFor > 0 {
+	if quarter := len(memory) / 4; *chaosFor > 0 && quarter > 0 {
 		early, late := slices.Max(memory[quarter:2*quarter]), slices.Max(memory[3*quarter:])
 		t.Logf("%d rounds; resident memory peaked at %.1f MiB in the second quarter, and %.1f MiB in the last", len(memory), early, late)
 		if late > 1.15*early {

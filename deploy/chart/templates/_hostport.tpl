@@ -4,7 +4,7 @@
 {{- $reserved := list -}}
 {{- range .Values.hostport.reservedPorts }}{{ $reserved = append $reserved (toString .) }}{{ end -}}
 {{- range list $agent.livenessPort $agent.overlayPort }}{{ $reserved = append $reserved (print (int .) "/UDP") }}{{ end -}}
-{{- range list $agent.httpPort .Values.controller.httpPort }}{{ $reserved = append $reserved (print (int .) "/TCP") }}{{ end -}}
+{{- range list $agent.httpPort $agent.introspectionPort .Values.controller.httpPort }}{{ $reserved = append $reserved (print (int .) "/TCP") }}{{ end -}}
 - {{ include "fairlead.image" . | print "--hostport-image=" | quote }}
 - --hostport-image-pull-policy={{ .Values.image.pullPolicy }}
 {{- with .Values.image.pullSecrets }}

@@ -156,7 +156,7 @@ func (t *table) find(port portID, addr netip.Addr) *duty {
 
 // hear returns the answer to a neighbour, if any, and whether there is new work for due.
 func (t *table) hear(port portID, h heard, now time.Time) (answer []byte, work bool) {
-	if d := t.find(port, h.claims); d != nil && !d.standsIn() && h.mac != d.mac {
+	if d := t.find(port, h.claims); d != nil && !d.standsIn() && h.mac != d.mac && !t.isOwn(h.mac) {
 		work = t.contest(d, h.mac, now)
 	}
 	d := t.find(port, h.asks)
@@ -168,6 +168,11 @@ func (t *table) hear(port portID, h heard, now time.Time) (answer []byte, work b
 		d.probeAt, work = now, true
 	}
 	return d.answer(h), work
+}
+
+// isOwn reports whether a MAC is this node's, which may have two links on one segment.
+func (t *table) isOwn(mac model.MAC) bool {
+	return slices.ContainsFunc(t.ownLinks, func(l model.Link) bool { return l.MAC == mac })
 }
 
 func (t *table) contest(d *duty, rival model.MAC, now time.Time) (work bool) {

@@ -79,6 +79,16 @@ func TestWhenAddressesAreAnnounced(t *testing.T) {
 	}
 }
 
+func TestANodeDoesNotContestItself(t *testing.T) {
+	s, eth1 := newScene(model.Claim{Owner: "self"}), model.Link{MAC: model.MAC{2, 9, 9, 9, 9, 9}}
+	s.view.Peers["self"] = model.Peer{Health: model.Alive, Profile: model.Profile{Links: []model.Link{eth0, eth1}}}
+	s.update(&s.view, node.Change{Topology: true}, s.now)
+	s.drain()
+	if s.hear(port, heard{mac: eth1.MAC, claims: v4}, s.now); len(s.conflicts())+s.drain() > 0 {
+		t.Error("its other link was taken for a rival")
+	}
+}
+
 func TestStandInOnlyAnswers(t *testing.T) {
 	s := newScene(model.Claim{Owner: "peer", StandIn: peerMAC})
 	answer, _ := s.hear(port, question, s.now)

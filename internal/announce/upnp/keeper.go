@@ -152,7 +152,7 @@ func (k *keeper) closeUnwanted(ctx context.Context, o order) bool {
 			}
 			continue
 		}
-		err := k.with(ctx, known.link, f.Addr, func(s *session) error { return closePort(ctx, s, f) })
+		err := k.with(ctx, known.link, f.Addr, func(s *session) error { return closePort(ctx, s, f, known) })
 		switch known.failedCloses++; {
 		case err == nil:
 			k.log.Info("closed a port on the gateway", "frontend", f)

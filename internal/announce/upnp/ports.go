@@ -19,6 +19,8 @@ type opening struct {
 	link    model.Link
 	lease   time.Duration
 	renewed time.Time
+	// signed is set if the gateway kept the description, as not all do.
+	signed bool
 	// doubt counts down the checks since the gateway lost the mapping.
 	doubt int
 	// failedCloses counts the attempts to close a port that is no longer wanted.
@@ -46,8 +48,9 @@ func (k *keeper) keepMapping(ctx context.Context, s *session, w wish, f model.Fr
 		delete(k.open, f)
 		return portFault(f, ReasonPortTaken, "gateway %s already maps port %d/%s to %s; remove that mapping, or use another port",
 			s.host, f.Port, f.Protocol, there.to), nil
-	case found && !there.signed && known == nil:
+	case found && !there.signed && (known == nil || known.signed):
 		// Somebody else's mapping does the job, and stays theirs.
+		delete(k.open, f)
 		return model.Fault{}, nil
 	case known == nil:
 		known = &opening{}
@@ -76,6 +79,7 @@ func (k *keeper) keepMapping(ctx context.Context, s *session, w wish, f model.Fr
 		if !found || !there.leadsTo(f) {
 			return portFault(f, ReasonRefused, "gateway %s accepted the mapping for %s, but does not have it; see its UPnP settings", s.host, f), nil
 		}
+		known.signed = there.signed
 	}
 	if known.doubt == 0 {
 		return model.Fault{}, nil
@@ -98,7 +102,7 @@ func (k *keeper) keepPinhole(ctx context.Context, s *session, w wish, f model.Fr
 }
 
 // closePort removes what leads to the frontend, and nothing that has taken its place.
-func closePort(ctx context.Context, s *session, f model.Frontend) error {
+func closePort(ctx context.Context, s *session, f model.Frontend, known *opening) error {
 	if f.Addr.Is6() {
 		id, err := s.addPinhole(ctx, f, time.Minute)
 		if err != nil {
@@ -107,7 +111,7 @@ func closePort(ctx context.Context, s *session, f model.Frontend) error {
 		return s.deletePinhole(ctx, id)
 	}
 	there, found, err := s.lookUp(ctx, f)
-	if !found || !there.leadsTo(f) {
+	if !found || !there.leadsTo(f) || known.signed && !there.signed {
 		return err
 	}
 	return s.deleteMapping(ctx, f)

@@ -97,6 +97,13 @@ func TestOthersMappingsAreLeftAlone(t *testing.T) {
 	g.put(80, vip.String(), "by hand")
 	g.expect(t, wanting(time.Hour, model.TCP), "80/TCP>198.51.100.200@")
 	g.expect(t, order{}, "80/TCP>198.51.100.200@")
+
+	for _, next := range []order{wanting(0, model.TCP), {}} {
+		clear(g.mappings)
+		g.expect(t, wanting(time.Hour, model.TCP), hourly)
+		g.put(80, vip.String(), "by hand, in its place")
+		g.expect(t, next, "80/TCP>198.51.100.200@")
+	}
 }
 
 func TestLeftoversAreSwept(t *testing.T) {

@@ -79,9 +79,9 @@ type bpfFragment struct {
 	Node  uint64
 	Seen  uint64
 	Trail struct {
-		_     structs.HostLayout
-		Asked uint8
-		Final bool
+		_          structs.HostLayout
+		Asked      uint8
+		Placements uint8
 	}
 	Relayed bool
 	_       [5]byte

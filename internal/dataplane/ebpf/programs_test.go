@@ -240,7 +240,7 @@ func TestASteeredPacketIsNeverBalancedAfresh(t *testing.T) {
 }
 
 func TestTheOverlayAdmitsOnlyNodesAndOnlyToABackend(t *testing.T) {
-	const version1, final, allAsked = 1 << 16, 1 << 8, 0xff
+	const version1, placed, placedTwice, allAsked = 1 << 16, 1 << 8, 2 << 8, 0xff
 	inFamilies(t, func(b *bed, f flow) {
 		node, frame, delivered := nodeAddrs[distant], f.frame(opening), readdress(f.frame(opening), uplink.MAC, uplink.MAC)
 		b.serve(f, self, near)
@@ -256,10 +256,11 @@ func TestTheOverlayAdmitsOnlyNodesAndOnlyToABackend(t *testing.T) {
 
 		unknown := f.fromPort(1).frame(midFlow)
 		b.want("an unknown connection", b.runOverlay(node, version1, unknown), unknown, redirect, "")
-		b.want("one at its last hop", b.runOverlay(node, version1|final|allAsked, unknown), readdress(unknown, uplink.MAC, uplink.MAC), redirect, "")
+		b.want("one at its last hop", b.runOverlay(node, version1|placed|allAsked, unknown), readdress(unknown, uplink.MAC, uplink.MAC), redirect, "")
 
 		b.serve(f, near)
-		b.want("one for a node with no backend", b.runOverlay(node, version1|final, frame), frame, dropped, "no_local_backend")
+		b.want("one placed by an old view", b.runOverlay(node, version1|placed, f.fromPort(2).frame(opening)), f.fromPort(2).frame(opening), redirect, "")
+		b.want("one for a node with no backend", b.runOverlay(node, version1|placedTwice, frame), frame, dropped, "no_local_backend")
 
 		restricted := forward(f, self)
 		restricted.Restricted = true
@@ -308,4 +309,21 @@ func FuzzUplink(f *testing.F) {
 			t.Errorf("verdict %d (%s) made\n%x of\n%x", o.verdict, o.reason, o.frame, frame)
 		}
 	})
+}
+
+func TestSweepSparesTheListsOfAnUncommittedChange(t *testing.T) {
+	b, f := newBed(t), flowV4
+	b.serve(f, near)
+	b.Change(b.serving[f.frontend()], forward(f, nearToo))
+	labtest.Check(t, b.Sweep())
+	b.wantNode("a new flow", f.frame(opening), near)
+}
+
+func TestWithoutAnOverlayNoClientIsSearchedFor(t *testing.T) {
+	b, f := newBed(t), flowV4
+	b.SetHost(Host{Ports: map[int]model.Link{uplink.Index: uplink}, Main: uplink.Index})
+	sticky := forward(f, near, self)
+	sticky.Affinity = time.Hour
+	b.program(sticky)
+	b.wantNode("a new client", readdress(f.frame(opening), macs[near], uplink.MAC), self)
 }

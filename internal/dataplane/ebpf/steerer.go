@@ -191,6 +191,7 @@ func monotonicNow() uint64 {
 // Change replaces how a frontend is steered. Before is what the last Change gave
 // for it; before or after is nil for a frontend that comes or goes.
 func (s *Steerer) Change(before, after *model.Forward) {
+	s.committed = false
 	if before != nil {
 		s.use(false, before)
 	}

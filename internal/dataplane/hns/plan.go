@@ -127,7 +127,7 @@ func (p *planner) planFamily(family model.Family) {
 			switch {
 			case model.FamilyOf(ingress.Addr) != family:
 			case !p.intercepts(ingress):
-				add(roleIngress, ingress.Addr, port.Port, settings{}, nil).elsewhere = true
+				add(roleIngress, ingress.Addr, port.Port, settings{}, nil).elsewhere = service.Provider != model.ProviderPool
 			case service.Provider == model.ProviderPool:
 				// Only this node's own clients come this way, and the external
 				// policy does not bind them.

@@ -57,6 +57,18 @@ func TestRestartRemovesWhatWasDeletedMeanwhile(t *testing.T) {
 	})
 }
 
+func TestAnOldBalancerCannotBypassAPoolsSourceRanges(t *testing.T) {
+	r := newRig(t, bridge)
+	r.set(service("web", 1, ingress, pooled), "10.2.0.5")
+	r.sync()
+	if err := os.Remove(r.config.LedgerPath); err != nil {
+		t.Fatal(err)
+	}
+	r.restart()
+	r.set(service("web", 1, ingress, pooled, restricted), "10.2.0.5")
+	r.wantChanges(r.sync(), "delete 203.0.113.1:80/6")
+}
+
 func TestLedgerOfVersion1IsRead(t *testing.T) {
 	r := newRig(t, bridge)
 	r.hns.AddBalancer(portBalancer(30080, r.pod("10.1.0.5")))

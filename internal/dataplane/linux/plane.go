@@ -26,7 +26,7 @@ import (
 	"fairlead.dev/fairlead/internal/uplink"
 )
 
-// udpSearchSpan is how long after a node comes or goes a UDP flow is looked for
+// udpSearchSpan is how long after an address may have moved a UDP flow is looked for
 // on other nodes. A flow that is quiet for longer may move to another backend.
 const udpSearchSpan = 10 * time.Second
 
@@ -53,10 +53,17 @@ type Plane struct {
 	tunnel   *netlink.Vxlan
 	routes   map[netip.Addr]tunnelRoute
 
-	site  plan.Site
-	alive model.Set[string]
+	site     plan.Site
+	electors electors
 	served
 	troubles
+}
+
+// electors is what decides the owners of all addresses.
+type electors struct {
+	alive model.Set[string]
+	nodes map[string]*model.Node
+	pools []*model.Pool
 }
 
 // Open loads the eBPF programs. A kernel that cannot run them is no error: the
@@ -72,6 +79,12 @@ func Open(config Config, self string, log *slog.Logger) (*Plane, error) {
 		pinDir = ""
 	}
 	p.steerer, p.noEBPF = ebpf.Open(ebpf.Config{Self: self, PinDir: pinDir, Hook: config.Hook, FlowTableSize: config.FlowTableSize})
+	if p.noEBPF != nil {
+		// A predecessor's programs would go on steering by maps that nobody keeps.
+		if err := ebpf.Remove(config.PinDir); err != nil {
+			log.Debug("Cannot look for an earlier agent's eBPF programs", "error", err)
+		}
+	}
 	return p, nil
 }
 
@@ -138,6 +151,7 @@ func (p *Plane) Sync(view *node.View, change node.Change) error {
 	if attach || change.Topology {
 		p.describeNodes(view)
 	}
+	p.reattach = p.reattach && p.steerer != nil
 	// Steering around a dead node, and what the caller does next, come before the backlog.
 	p.serve(view, change.Addrs, !change.Topology)
 	if wake := p.wake.Load(); len(p.backlog) > 0 && wake != nil {
@@ -199,10 +213,11 @@ func (p *Plane) describeNodes(view *node.View) {
 			alive.Add(name)
 		}
 	}
-	if !maps.Equal(alive, p.alive) {
+	cluster := view.Cluster
+	if !maps.Equal(alive, p.electors.alive) || !maps.Equal(cluster.Nodes, p.electors.nodes) || !slices.Equal(cluster.Pools, p.electors.pools) {
 		p.steerer.SearchUDP(udpSearchSpan)
+		p.electors = electors{alive, maps.Clone(cluster.Nodes), cluster.Pools}
 	}
-	p.alive = alive
 }
 
 // Inspect implements node.Inspector.

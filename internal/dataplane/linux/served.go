@@ -103,8 +103,15 @@ func (p *Plane) replace(addr netip.Addr, forwards []model.Forward, faults []mode
 
 func (p *Plane) change(before, after *model.Forward) {
 	p.translator.Change(before, after)
-	if p.steerer != nil {
-		p.steerer.Change(before, after)
+	if p.steerer == nil {
+		return
+	}
+	p.steerer.Change(before, after)
+	// Under the Local policy an address follows its backends' nodes.
+	sameNode := func(a, b model.Member) bool { return a.Node == b.Node && (a.Weight > 0) == (b.Weight > 0) }
+	if before != nil && after != nil && after.Protocol == model.UDP && after.Policy == model.PolicyLocal &&
+		!slices.EqualFunc(before.Members, after.Members, sameNode) {
+		p.steerer.SearchUDP(udpSearchSpan)
 	}
 }
 

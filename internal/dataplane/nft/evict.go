@@ -59,8 +59,9 @@ type evictor struct {
 	log  *slog.Logger
 	wake chan struct{}
 
-	mu      sync.Mutex
-	pending survivors
+	mu sync.Mutex
+	// current is what the sweep in progress works from.
+	pending, current survivors
 }
 
 func newEvictor(log *slog.Logger) *evictor {
@@ -80,6 +81,17 @@ func (e *evictor) add(remaining survivors) {
 	}
 }
 
+// spare keeps the sweeps that were asked for earlier from ending the flows of a new target.
+func (e *evictor) spare(f *model.Forward) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, sweep := range []survivors{e.pending, e.current} {
+		if targets, ok := sweep[f.Frontend]; ok {
+			maps.Copy(targets, openFlowTargets(f))
+		}
+	}
+}
+
 func (e *evictor) run(ctx context.Context) {
 	var retry <-chan time.Time
 	for {
@@ -89,17 +101,8 @@ func (e *evictor) run(ctx context.Context) {
 		case <-e.wake:
 		case <-retry:
 		}
-		e.mu.Lock()
-		work := e.pending
-		e.pending = survivors{}
-		e.mu.Unlock()
-
-		if err := work.evict(); err != nil {
+		if err := e.sweep(); err != nil {
 			e.log.Warn("Cannot end the UDP flows of removed backends; will try again", "error", err)
-			e.mu.Lock()
-			maps.Copy(work, e.pending)
-			e.pending = work
-			e.mu.Unlock()
 			retry = time.After(time.Second)
 		}
 		select {
@@ -109,9 +112,23 @@ func (e *evictor) run(ctx context.Context) {
 	}
 }
 
-func (s survivors) evict() error {
+// sweep does all that is pending. After an error that is pending again.
+func (e *evictor) sweep() (err error) {
+	e.mu.Lock()
+	e.current, e.pending = e.pending, survivors{}
+	e.mu.Unlock()
+	defer func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if err != nil {
+			maps.Copy(e.current, e.pending)
+			e.pending = e.current
+		}
+		e.current = nil
+	}()
+
 	families := model.Set[netlink.InetFamily]{}
-	for frontend := range s {
+	for frontend := range e.current {
 		if frontend.Addr.Is4() {
 			families.Add(unix.AF_INET)
 		} else {
@@ -120,7 +137,7 @@ func (s survivors) evict() error {
 	}
 	for family := range families {
 		// A flow may end by itself between being listed and being deleted.
-		if _, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, s); err != nil && !errors.Is(err, unix.ENOENT) {
+		if _, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, e); err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
 		}
 	}
@@ -128,9 +145,11 @@ func (s survivors) evict() error {
 }
 
 // MatchConntrackFlow reports whether a flow leads to a target that has gone.
-func (s survivors) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+func (e *evictor) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	addr, _ := netip.AddrFromSlice(flow.Forward.DstIP)
 	target, _ := netip.AddrFromSlice(flow.Reverse.SrcIP)
-	targets, ok := s[model.Frontend{Addr: addr.Unmap(), Protocol: model.Protocol(flow.Forward.Protocol), Port: flow.Forward.DstPort}]
+	targets, ok := e.current[model.Frontend{Addr: addr.Unmap(), Protocol: model.Protocol(flow.Forward.Protocol), Port: flow.Forward.DstPort}]
 	return ok && !targets.Has(netip.AddrPortFrom(target.Unmap(), flow.Reverse.SrcPort))
 }

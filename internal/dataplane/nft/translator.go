@@ -79,6 +79,7 @@ func (tr *Translator) Change(before, after *model.Forward) {
 	}
 	if after != nil {
 		t.use(true, after)
+		tr.evictor.spare(after)
 	}
 
 	_, sweeping := tr.affinities[f.Frontend]

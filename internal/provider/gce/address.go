@@ -189,7 +189,8 @@ func (g *goal) secure(have *inventory, f frontend) ([]step, error) {
 // vet reports whether a user has reserved an address, and refuses one that is
 // another load balancer's. The cloud would let us reserve that one.
 func (g *goal) vet(addr netip.Addr, tenants []Resource) (reserved bool, err error) {
-	var rival Resource
+	var rival, clash Resource
+	shared := false
 	own := slices.Concat(g.rules(), g.holds())
 	for _, tenant := range tenants {
 		if slices.Contains(own, tenant.Ref()) {
@@ -198,19 +199,26 @@ func (g *goal) vet(addr netip.Addr, tenants []Resource) (reserved bool, err erro
 		switch t := tenant.(type) {
 		case *ForwardingRule:
 			if t.Subnet == g.subnetName() {
-				rival = t
+				if rival = t; t.overlaps(g.wantRule("", frontend{model.FamilyOf(addr), addr})) {
+					clash = t
+				}
 			}
 		case *Address:
 			switch {
 			case t.Subnet != g.subnetName():
+			case t.Occupant != "":
+				return false, model.Problemf(ReasonAddressInUse, "%s is in use by %s; free it, or request another address", addr, t.Occupant)
 			case t.Shared:
-				return true, nil
+				reserved, shared = true, true
 			case strings.HasPrefix(t.Name, "k8s2-") && !slices.Contains(g.service.GCE.Reserved, t.Name):
 				rival = t
 			default:
 				reserved = true
 			}
 		}
+	}
+	if shared {
+		rival = clash
 	}
 	if rival != nil {
 		return false, model.Problemf(ReasonAddressInUse, "%s is taken by %s; free it, or request another address", addr, rival.Ref())

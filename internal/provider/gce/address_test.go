@@ -120,5 +120,17 @@ func TestSharedAddress(t *testing.T) {
 		f.ensure(service)
 		expect(t, "addresses", ingressOf(service), addrs("10.0.9.9"))
 	}
-	f.refuses(sharer("clash", "UDP"), gce.ReasonAddressInUse, "default-clash")
+	f.refuses(sharer("clash", "UDP"), gce.ReasonAddressInUse, "default-udp")
+
+	f.cloud.Put(region+"/addresses/vm", emulator.Resource{
+		Address: "10.0.9.8", AddressType: "INTERNAL", Subnetwork: region + "/subnetworks/nodes", Users: []string{"zones/a/instances/db"},
+	})
+	live := newService("live", shape{"4", "UDP", "Cluster"})
+	f.ensure(live)
+	before := f.cloud.Resources()
+	for reserved, holder := range map[string]string{"dns": "default-udp", "vm": "instances/db"} {
+		live.Annotations[kube.AnnotationGCEAddresses] = reserved
+		f.refuses(live, gce.ReasonAddressInUse, holder)
+		expect(t, "the resources", f.cloud.Resources(), before)
+	}
 }

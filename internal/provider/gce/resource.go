@@ -3,6 +3,7 @@ package gce
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 
 	"fairlead.dev/fairlead/internal/model"
 )
@@ -115,6 +116,8 @@ type Address struct {
 	Subnet string
 	// Shared addresses may serve several forwarding rules.
 	Shared bool
+	// Occupant names what uses the address, if that is no forwarding rule.
+	Occupant string
 }
 
 // BackendService joins a health check to the endpoint groups.
@@ -147,6 +150,12 @@ type ForwardingRule struct {
 	Internal     bool
 	GlobalAccess bool
 	Fingerprint  string
+}
+
+// overlaps reports whether two rules on one address would take the same packets.
+func (r *ForwardingRule) overlaps(other *ForwardingRule) bool {
+	return r.Protocol == other.Protocol && (len(r.Ports) == 0 || len(other.Ports) == 0 ||
+		slices.ContainsFunc(r.Ports, func(port string) bool { return slices.Contains(other.Ports, port) }))
 }
 
 // EndpointGroup is a zonal GCE_VM_IP network endpoint group.

@@ -147,6 +147,18 @@ func TestStatus(t *testing.T) {
 	}
 }
 
+func TestThePodTakesTheFamiliesThatKubeProxyWouldLeaveOpen(t *testing.T) {
+	service := newService("web", web)
+	service.Restricted, service.SourceRanges = true, []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24")}
+	for annotated, want := range map[bool]model.IPMode{false: model.IPModeVIP, true: model.IPModeProxy} {
+		service.RangesAnnotated = annotated
+		got := statusOf(service, model.Key{}, surroundings{nodes: twoNodes()}, []forwarder{{node: "n1", ready: true, families: dual}}, nil).Ingress
+		if len(got) != 2 || got[0].Mode != want || got[1].Mode != model.IPModeProxy {
+			t.Errorf("annotated=%t: got %v, want %s and Proxy", annotated, got, want)
+		}
+	}
+}
+
 func TestRivals(t *testing.T) {
 	only := func(name string) model.Selectors {
 		return model.Selectors{{{Key: "name", Operator: model.In, Values: []string{name}}}}

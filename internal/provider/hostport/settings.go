@@ -11,7 +11,7 @@ import (
 )
 
 // defaultReserved holds the ports of SSH, etcd, the API server, the kubelet and Fairlead.
-var defaultReserved = []string{"22/TCP", "2379-2380/TCP", "6443/TCP", "10250/TCP", "9471-9472/UDP", "9473-9474/TCP"}
+var defaultReserved = []string{"22/TCP", "2379-2380/TCP", "6443/TCP", "10250/TCP", "9471-9472/UDP", "9473-9475/TCP"}
 
 // flags are the provider's settings as typed.
 type flags struct {

@@ -35,7 +35,11 @@ func statusOf(service *model.Service, daemonSet model.Key, around surroundings, 
 
 	var status provider.Status
 	for _, addr := range addrs {
-		status.Ingress = append(status.Ingress, model.Ingress{Addr: addr, Mode: service.IPMode(model.IPModeVIP)})
+		mode := service.IPMode(model.IPModeVIP)
+		if service.KubeProxyIgnoresRanges(model.FamilyOf(addr)) {
+			mode = model.IPModeProxy // which leaves the packets to the pod
+		}
+		status.Ingress = append(status.Ingress, model.Ingress{Addr: addr, Mode: mode})
 	}
 	for _, f := range forwarders {
 		if f.trouble == "" || len(status.Faults) == maxNamedNodes {

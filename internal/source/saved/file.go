@@ -8,6 +8,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"fairlead.dev/fairlead/internal/atomicfile"
@@ -23,14 +24,21 @@ const version = 1
 type snapshot struct {
 	Version int
 	Saved   time.Time
+	// Boot names the run of the kernel that wrote the file, where the system has such a name.
+	Boot    string
 	Objects *model.Objects
+}
+
+func thisBoot() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
 }
 
 // write encodes one value at a time. All at once, they would take more memory
 // than the model itself does.
 func write(path string, objects model.Objects) error {
 	return atomicfile.Stream(path, func(w *bufio.Writer) error {
-		fmt.Fprintf(w, `{"Version":%d,"Saved":%q,"Objects":`, version, time.Now().UTC().Format(time.RFC3339))
+		fmt.Fprintf(w, `{"Version":%d,"Saved":%q,"Boot":%q,"Objects":`, version, time.Now().UTC().Format(time.RFC3339), thisBoot())
 		encoder, separator := json.NewEncoder(w), "{"
 		for field, value := range reflect.ValueOf(objects).Fields() {
 			fmt.Fprintf(w, "%s%q:", separator, field.Name)

@@ -132,6 +132,10 @@ func (s *Source) restore() bool {
 		return false
 	}
 	s.log.Warn("Not synced with the API server; serving from the saved state", "file", s.path, "saved", file.Saved)
+	if file.Boot != thisBoot() {
+		// Their addresses may have gone to other pods, which must not get their egress.
+		clear(file.Objects.Pods)
+	}
 	s.standIn = file.Objects
 	return true
 }

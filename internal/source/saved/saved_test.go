@@ -115,6 +115,23 @@ func TestRestartDuringAnOutage(t *testing.T) {
 	})
 }
 
+func TestPodsDoNotOutliveABoot(t *testing.T) {
+	for boot, want := range map[string]int{thisBoot(): 1, "another": 0} {
+		synctest.Test(t, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "state.json")
+			if err := os.WriteFile(path, []byte(`{"Version":1,"Boot":"`+boot+`","Objects":{"Pods":{"a/b":{}}}}`), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			a := start(t, path)
+			time.Sleep(grace)
+			synctest.Wait()
+			if change, ok := a.Take(); !ok || len(change.Pods) != want {
+				t.Errorf("boot %q: got %v, want %d pods", boot, change.Pods, want)
+			}
+		})
+	}
+}
+
 func TestASlowSyncIsWaitedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := start(t, savedABC(t))

@@ -13,7 +13,7 @@
 enum { AF_INET = 2, AF_INET6 = 10 };
 
 // The overlay's network identifier: a format version, and the trail.
-enum { VNI_VERSION = 1 << 16, VNI_VERSION_MASK = 0xff << 16, VNI_FINAL = 1 << 8 };
+enum { VNI_VERSION = 1 << 16, VNI_VERSION_MASK = 0xff << 16, VNI_PLACEMENTS_SHIFT = 8 };
 
 static __always_inline int drop(enum drop reason)
 {
@@ -83,7 +83,7 @@ static __noinline int encapsulate(struct __sk_buff *skb, const struct visit *v, 
 				  const struct node *node)
 {
 	struct bpf_tunnel_key key = {
-		.tunnel_id = VNI_VERSION | (v->trail.final ? VNI_FINAL : 0) | v->trail.asked,
+		.tunnel_id = VNI_VERSION | v->trail.placements << VNI_PLACEMENTS_SHIFT | v->trail.asked,
 		.tunnel_ttl = 64,
 	};
 	__u64 flags = 0;

@@ -121,11 +121,14 @@ struct affinity {
 	__u64 seen;
 };
 
-// What the overlay's header carries besides the packet. Every hop sets at least
-// one bit, which bounds the number of hops.
+// A packet is placed as a new flow once, and once more if that node knows better.
+#define MAX_PLACEMENTS 2
+
+// What the overlay's header carries besides the packet. Every hop adds to it,
+// which bounds the number of hops.
 struct trail {
 	__u8 asked; // bit N: the member of rank N has had the packet
-	bool final; // the receiver may not pass the packet on
+	__u8 placements; // the first ends the search
 };
 
 struct fragment_key {

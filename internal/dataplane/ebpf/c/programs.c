@@ -46,6 +46,11 @@ static __always_inline void count(const struct visit *v, __u32 packets, __u32 by
 	sum->flows += v->is_new;
 }
 
+static __always_inline bool is_longer(const struct trail *a, const struct trail *b)
+{
+	return a->placements > b->placements || (!b->placements && a->asked & ~b->asked);
+}
+
 // Only a datagram's first fragment has ports, so the others go where it went.
 static __noinline void steer_fragment(struct visit *v)
 {
@@ -65,14 +70,13 @@ static __noinline void steer_fragment(struct visit *v)
 	struct fragment *first = bpf_map_lookup_elem(&fragments, &key);
 	// A trail that does not grow would let fragments circle between nodes.
 	if (!first || (__s64)(v->now - first->seen) > (__s64)FRAGMENT_LIFE ||
-	    (v->origin != FROM_CLIENT && first->node != v->node &&
-	     (v->trail.final || !(first->trail.final || first->trail.asked & ~v->trail.asked)))) {
+	    (v->origin != FROM_CLIENT && first->node != v->node && !is_longer(&first->trail, &v->trail))) {
 		v->drop = DROP_STRAY_FRAGMENT;
 		return;
 	}
 	v->node = first->node;
 	v->trail.asked |= first->trail.asked;
-	v->trail.final = first->trail.final;
+	v->trail.placements = first->trail.placements;
 	v->relayed = first->relayed;
 }
 
@@ -155,7 +159,7 @@ static __noinline bool admit_tunnel(struct __sk_buff *skb, struct visit *v)
 	else
 		return false;
 	v->origin = FROM_OVERLAY;
-	v->trail = (struct trail){ .asked = key.tunnel_id, .final = key.tunnel_id & VNI_FINAL };
+	v->trail = (struct trail){ .asked = key.tunnel_id, .placements = key.tunnel_id >> VNI_PLACEMENTS_SHIFT };
 	return (key.tunnel_id & VNI_VERSION_MASK) == VNI_VERSION && bpf_map_lookup_elem(&node_addrs, &sender);
 }
 

@@ -20,6 +20,7 @@ struct visit {
 	__u32 size; // of the packet, or of one segment of an aggregate
 	__u8 origin;
 	bool is_known;
+	bool has_overlay; // which a search needs
 	bool may_search_udp;
 
 	// The decision.
@@ -150,12 +151,12 @@ __noinline int receive(struct visit *v)
 		return 0;
 
 	v->ranking.hash = hash_flow(&v->packet.key, v->frontend.affinity);
-	bool search = may_live_elsewhere(v);
-	if (!v->trail.final && (search || !v->frontend.serves)) {
+	bool search = v->has_overlay && !v->trail.placements && may_live_elsewhere(v);
+	if (search || (!v->frontend.serves && v->trail.placements < MAX_PLACEMENTS)) {
 		__u64 next = search ? ask_next(&v->ranking, &v->trail, in_mid_flow(v)) : 0;
 		if (!next) {
 			next = pick(&v->ranking, true);
-			v->trail.final = true;
+			v->trail.placements++;
 		}
 		if (next && next != self) {
 			v->node = next;
@@ -236,6 +237,7 @@ static __always_inline void begin(struct visit *v, const struct frontend *fronte
 	v->ranking.list = frontend->members;
 	v->ranking.count = frontend->member_count;
 	v->ranking.self = settings->self;
+	v->has_overlay = settings->tunnel_link;
 	// Any overlay takes this size, so a search never costs a new flow its first packet.
 	v->may_search_udp = v->now < settings->search_until && v->size <= 1280;
 	recall(v);

@@ -153,6 +153,11 @@ func decodeAddress(in *compute.Address) gce.Resource {
 	if in.AddressType == internal {
 		out.Subnet = nameOf(in.Subnetwork)
 	}
+	for _, user := range in.Users {
+		if kind := path.Base(path.Dir(user)); kind != "forwardingRules" {
+			out.Occupant = path.Join(kind, nameOf(user))
+		}
+	}
 	return out
 }
 

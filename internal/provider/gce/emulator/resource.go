@@ -49,11 +49,12 @@ type Resource struct {
 	Disabled          bool      `json:"disabled,omitempty"`
 
 	// Addresses.
-	Address      string `json:"address,omitempty"`
-	AddressType  string `json:"addressType,omitempty"`
-	IPVersion    string `json:"ipVersion,omitempty"`
-	PrefixLength int    `json:"prefixLength,omitempty"`
-	Purpose      string `json:"purpose,omitempty"`
+	Address      string   `json:"address,omitempty"`
+	AddressType  string   `json:"addressType,omitempty"`
+	IPVersion    string   `json:"ipVersion,omitempty"`
+	PrefixLength int      `json:"prefixLength,omitempty"`
+	Purpose      string   `json:"purpose,omitempty"`
+	Users        []string `json:"users,omitempty"`
 
 	// Backend services.
 	LoadBalancingScheme string    `json:"loadBalancingScheme,omitempty"`
