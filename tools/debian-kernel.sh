@@ -29,8 +29,8 @@ busybox mount -t overlay -o lowerdir=/lower,upperdir=/upper/data,workdir=/upper/
 exec busybox switch_root /root /bin/bash $work/run
 END
 cat >"$work/run" <<END
-export PATH=$(printf %q "$PATH") FAIRLEAD_BINARY=$(printf %q "${FAIRLEAD_BINARY:-}") TMPDIR=/run
-mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs tmpfs /run
+export PATH=$(printf %q "$PATH") FAIRLEAD_BINARY=$(printf %q "${FAIRLEAD_BINARY:-}") TMPDIR=/mnt
+mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs tmpfs /mnt
 rm -rf /lib/modules; ln -s $kernel/lib/modules /lib/modules
 modprobe -a br_netfilter sctp
 uname -r; cd $(printf %q "$PWD"); $(printf '%q ' "$@")

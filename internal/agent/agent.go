@@ -61,6 +61,7 @@ type Agent struct {
 	owners *placement.Owners
 	// synced is set once the source has given a complete state.
 	synced        bool
+	nodesChanged  bool
 	peersRevision uint64
 	profile       model.Profile
 	// pending is what has changed and is not yet programmed.

@@ -58,6 +58,22 @@ func (p *parts) Announce(view *node.View, change node.Change) {
 	}
 }
 
+// witness is a liveness that notes which links the peers would first hear of.
+type witness struct {
+	alone
+	firstHeard []model.Link
+}
+
+func (w *witness) SetNodes(map[string]*model.Node) { w.firstHeard = w.peers[w.self].Profile.Links }
+
+func TestPeersNeverHearOfANodeWithNoLinks(t *testing.T) {
+	p, w := &parts{change: &model.Objects{}}, &witness{alone: alone{self: "n1"}}
+	New(Parts{Self: "n1", Source: p, DataPlane: p, Liveness: w, Log: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry()}).pass(false)
+	if len(w.firstHeard) != 1 {
+		t.Errorf("they hear of the links %v", w.firstHeard)
+	}
+}
+
 func TestOrderOfWork(t *testing.T) {
 	p := &parts{}
 	a := New(Parts{

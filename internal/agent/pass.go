@@ -59,8 +59,7 @@ func (a *Agent) absorb(objects model.Objects) {
 	touched := cluster.Apply(objects)
 	everything := objects.Pools != nil
 	if len(objects.Nodes) > 0 || !a.synced {
-		a.Liveness.SetNodes(cluster.Nodes)
-		a.owners = nil
+		a.nodesChanged, a.owners = true, nil
 		touched.Add(plan.EgressServices(cluster)...)
 		everything = a.index.UpdateNodes(cluster) || everything
 	}
@@ -82,7 +81,12 @@ func (a *Agent) absorb(objects model.Objects) {
 
 // exchange tells the peers of this node, and reports whether they are known yet.
 func (a *Agent) exchange() bool {
+	// The profile comes first: peers that heard of a node with no links would stop steering to it.
 	a.Liveness.SetProfile(a.profile)
+	if a.nodesChanged {
+		a.Liveness.SetNodes(a.view.Cluster.Nodes)
+		a.nodesChanged = false
+	}
 	peers, revision := a.Liveness.Peers()
 	if peers == nil {
 		return false

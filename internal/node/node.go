@@ -55,7 +55,7 @@ type Liveness interface {
 	// Run watches the peers until ctx ends, and then tells them that this agent
 	// is leaving.
 	Run(ctx context.Context, wake func()) error
-	// SetNodes names the nodes that may run an agent.
+	// SetNodes names the nodes that may run an agent. Its first call follows that of SetProfile.
 	SetNodes(nodes map[string]*model.Node)
 	// SetProfile publishes this node's profile.
 	SetProfile(profile model.Profile)
