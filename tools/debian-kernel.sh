@@ -40,7 +40,7 @@ END
 chmod +x "$work/initrd/init"
 (cd "$work/initrd" && find . | busybox cpio -o -H newc 2>/dev/null) >"$work/initrd.cpio"
 
-qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 4G -nographic -no-reboot -nic none \
+qemu-system-x86_64 -accel tcg -smp 1 -m 4G -nographic -no-reboot -nic none \
   -virtfs local,path=/,mount_tag=machine,security_model=none,readonly=on,multidevs=remap \
   -kernel "$kernel/boot/vmlinuz-$version" -initrd "$work/initrd.cpio" -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
   </dev/null | tee "$work/log"

@@ -58,12 +58,12 @@ const (
 )
 
 type bpfFlow struct {
-	_       structs.HostLayout
-	Node    uint64
-	Members uint64
-	Seen    uint64
-	State   uint32
-	_       [4]byte
+	_        structs.HostLayout
+	Node     uint64
+	Members  uint64
+	Seen     uint64
+	State    uint32
+	Sequence uint32
 }
 
 type bpfFlowKey struct {

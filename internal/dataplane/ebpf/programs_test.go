@@ -327,3 +327,16 @@ func TestWithoutAnOverlayNoClientIsSearchedFor(t *testing.T) {
 	b.program(sticky)
 	b.wantNode("a new client", readdress(f.frame(opening), macs[near], uplink.MAC), self)
 }
+
+func TestARecordOfAnEarlierConnectionIsNotFollowed(t *testing.T) {
+	inFamilies(t, func(b *bed, f flow) {
+		at := func(sequenceTop byte) []byte { return patched(f.frame(midFlow), ethernetHeader+f.ipHeader()+4, sequenceTop) }
+		b.serve(f, self)
+		b.wantNode("the opening", f.frame(opening), self)
+		b.serve(f, near)
+		for top := range byte(8) {
+			b.wantNode("a long upload", at(top), self)
+		}
+		b.wantNode("another connection from that port", at(100), near)
+	})
+}

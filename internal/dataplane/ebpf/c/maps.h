@@ -114,6 +114,7 @@ struct flow {
 	__u64 members; // the list that node was last found in
 	__u64 seen;
 	enum flow_state state;
+	__u32 sequence; // the client's highest, in TCP
 };
 
 struct affinity {

@@ -35,6 +35,7 @@ struct packet {
 	struct flow_key key; // of the quoted flow, in an ICMP error
 	struct addr source;
 	__u32 fragment_id;
+	__u32 sequence;	 // TCP only
 	__u32 length;	 // as the IP header gives it
 	__u16 transport; // offset of the transport header
 	__u16 payload;	 // offset of what follows it
@@ -49,7 +50,7 @@ struct packet {
 union transport {
 	struct {
 		__be16 source, destination;
-		__u32 sequence[2];
+		__be32 sequence, acknowledged;
 		__u8 words; // TCP: header length, in the high half. SCTP: first chunk's type
 		__u8 flags;
 	};
@@ -229,6 +230,7 @@ static __always_inline enum parsed parse(void *ctx, enum hook hook, struct packe
 		if (!load(ctx, hook, p->transport, &t, sizeof t) || (t.words >> 4) * 4 < TCP_HEADER)
 			return PARSED_MALFORMED;
 		p->payload = p->transport + (t.words >> 4) * 4;
+		p->sequence = bpf_ntohl(t.sequence);
 		p->phase = tcp_phase(t.flags);
 		break;
 	case IPPROTO_SCTP:

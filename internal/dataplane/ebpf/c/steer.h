@@ -8,6 +8,9 @@
 // Longer than conntrack keeps an idle UDP flow or a closed connection.
 #define LOOSE_FLOW_LIFE (180 * SECOND)
 
+// More than a client has in flight, and far less than two connections' numbers differ by.
+#define SEQUENCE_WINDOW (1 << 25)
+
 enum origin { FROM_CLIENT, FROM_DIRECT, FROM_OVERLAY };
 
 // One packet's visit to this node.
@@ -54,6 +57,14 @@ static __always_inline void recall(struct visit *v)
 		if (!flow || (__s64)(v->now - flow->seen) > (__s64)LOOSE_FLOW_LIFE)
 			return;
 		flow->seen = v->now;
+	}
+	if (v->packet.phase != PHASE_ERROR) {
+		// The record may be of an earlier connection from this port, whose successor went elsewhere.
+		__s32 ahead = v->packet.sequence - flow->sequence;
+		if (ahead > SEQUENCE_WINDOW || ahead < -SEQUENCE_WINDOW)
+			return;
+		if (ahead > 0)
+			flow->sequence = v->packet.sequence;
 	}
 	v->known = *flow;
 	v->is_known = true;
@@ -210,7 +221,13 @@ __noinline int commit(struct visit *v)
 	if (!v || !v->record)
 		return 0;
 	struct flow_key *key = &v->packet.key;
-	struct flow flow = { .node = v->node, .members = v->frontend.members, .seen = v->now, .state = v->state };
+	struct flow flow = {
+		.node = v->node,
+		.members = v->frontend.members,
+		.seen = v->now,
+		.state = v->state,
+		.sequence = v->packet.sequence,
+	};
 	if (v->state == FLOW_ESTABLISHED) {
 		if (!bpf_map_update_elem(&connections, key, &flow, BPF_ANY))
 			bpf_map_delete_elem(&flows, key);
