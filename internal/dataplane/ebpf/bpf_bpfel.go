@@ -80,11 +80,13 @@ type bpfFragment struct {
 	Seen  uint64
 	Trail struct {
 		_          structs.HostLayout
-		Asked      uint8
+		Asked      [6]uint16
+		Searches   uint8
 		Placements uint8
+		_          [2]byte
 	}
 	Relayed bool
-	_       [5]byte
+	_       [7]byte
 }
 
 type bpfFragmentKey struct {

@@ -11,6 +11,7 @@ import (
 	"github.com/gopacket/gopacket/layers"
 
 	"fairlead.dev/fairlead/internal/model"
+	"fairlead.dev/fairlead/internal/placement"
 )
 
 const ethernetHeader = 14
@@ -150,4 +151,13 @@ func patched(frame []byte, offset int, with ...byte) []byte {
 
 func readdress(frame []byte, from, to model.MAC) []byte {
 	return patched(frame, 0, append(to[:], from[:]...)...)
+}
+
+// askedOf returns a frame as the overlay carries it, after the nodes have had it.
+func askedOf(frame []byte, nodes ...string) []byte {
+	trail := make([]byte, 12)
+	for i, node := range nodes {
+		binary.LittleEndian.PutUint16(trail[2*i:], uint16(placement.NodeID(node))&0xfefe|2)
+	}
+	return append(trail, frame[len(trail):]...)
 }

@@ -231,8 +231,7 @@ func TestASteeredPacketIsNeverBalancedAfresh(t *testing.T) {
 				b.wantNode("a packet from a node", readdress(f.frame(p), macs[near], uplink.MAC), self)
 			}
 		}
-		// The second chance goes by the overlay, which leaves the frame as it is.
-		b.wantVerdict("an unknown connection", readdress(f.frame(midFlow), macs[near], uplink.MAC), redirect, "")
+		b.want("an unknown connection", b.run(readdress(f.frame(midFlow), macs[near], uplink.MAC)), askedOf(f.frame(midFlow), self), redirect, "")
 		if traffic := labtest.Must(b.Traffic())(b)[f.frontend()]; traffic != (Traffic{}) {
 			b.Errorf("the balancing node counts, and this one counted %+v", traffic)
 		}
@@ -240,7 +239,7 @@ func TestASteeredPacketIsNeverBalancedAfresh(t *testing.T) {
 }
 
 func TestTheOverlayAdmitsOnlyNodesAndOnlyToABackend(t *testing.T) {
-	const version1, placed, placedTwice, allAsked = 1 << 16, 1 << 8, 2 << 8, 0xff
+	const version1, placed, placedTwice = 1 << 16, 1 << 8, 2 << 8
 	inFamilies(t, func(b *bed, f flow) {
 		node, frame, delivered := nodeAddrs[distant], f.frame(opening), readdress(f.frame(opening), uplink.MAC, uplink.MAC)
 		b.serve(f, self, near)
@@ -255,8 +254,8 @@ func TestTheOverlayAdmitsOnlyNodesAndOnlyToABackend(t *testing.T) {
 		}
 
 		unknown := f.fromPort(1).frame(midFlow)
-		b.want("an unknown connection", b.runOverlay(node, version1, unknown), unknown, redirect, "")
-		b.want("one at its last hop", b.runOverlay(node, version1|placed|allAsked, unknown), readdress(unknown, uplink.MAC, uplink.MAC), redirect, "")
+		b.want("an unknown connection", b.runOverlay(node, version1, unknown), askedOf(unknown, self), redirect, "")
+		b.want("one at its last hop", b.runOverlay(node, version1|placed, unknown), readdress(unknown, uplink.MAC, uplink.MAC), redirect, "")
 
 		b.serve(f, near)
 		b.want("one placed by an old view", b.runOverlay(node, version1|placed, f.fromPort(2).frame(opening)), f.fromPort(2).frame(opening), redirect, "")
@@ -339,4 +338,15 @@ func TestARecordOfAnEarlierConnectionIsNotFollowed(t *testing.T) {
 		}
 		b.wantNode("another connection from that port", at(100), near)
 	})
+}
+
+func TestASearchAsksEveryMemberWhateverTheRanks(t *testing.T) {
+	const version1 = 1 << 16
+	b := newBed(t)
+	b.serve(flowV4, self, near, cutOff)
+	for port := range uint16(20) {
+		// Only the member that cannot be reached is left.
+		frame := askedOf(flowV4.fromPort(port).frame(midFlow), near)
+		b.want("a packet that one member has had", b.runOverlay(nodeAddrs[near], version1|1, frame), frame, dropped, "node_unreachable")
+	}
 }

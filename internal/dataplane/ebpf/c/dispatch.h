@@ -12,7 +12,7 @@
 
 enum { AF_INET = 2, AF_INET6 = 10 };
 
-// The overlay's network identifier: a format version, and the trail.
+// The overlay's network identifier: a format version, and the trail's two counts.
 enum { VNI_VERSION = 1 << 16, VNI_VERSION_MASK = 0xff << 16, VNI_PLACEMENTS_SHIFT = 8 };
 
 static __always_inline int drop(enum drop reason)
@@ -83,7 +83,7 @@ static __noinline int encapsulate(struct __sk_buff *skb, const struct visit *v, 
 				  const struct node *node)
 {
 	struct bpf_tunnel_key key = {
-		.tunnel_id = VNI_VERSION | v->trail.placements << VNI_PLACEMENTS_SHIFT | v->trail.asked,
+		.tunnel_id = VNI_VERSION | v->trail.placements << VNI_PLACEMENTS_SHIFT | v->trail.searches,
 		.tunnel_ttl = 64,
 	};
 	__u64 flags = 0;
@@ -95,7 +95,8 @@ static __noinline int encapsulate(struct __sk_buff *skb, const struct visit *v, 
 		__builtin_memcpy(key.local_ipv6, &node->tunnel_local, sizeof key.local_ipv6);
 		flags = BPF_F_TUNINFO_IPV6;
 	}
-	if (bpf_skb_set_tunnel_key(skb, &key, sizeof key, flags))
+	if (bpf_skb_set_tunnel_key(skb, &key, sizeof key, flags) ||
+	    (v->trail.searches && bpf_skb_store_bytes(skb, 0, v->trail.asked, sizeof v->trail.asked, 0)))
 		return drop(DROP_KERNEL_ERROR);
 	return bpf_redirect(settings->tunnel_link, 0);
 }

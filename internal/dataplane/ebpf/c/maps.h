@@ -125,10 +125,15 @@ struct affinity {
 // A packet is placed as a new flow once, and once more if that node knows better.
 #define MAX_PLACEMENTS 2
 
-// What the overlay's header carries besides the packet. Every hop adds to it,
-// which bounds the number of hops.
+#define MAX_ASKED 6
+
+// What the overlay carries besides the packet. Every hop after the first adds to
+// it, which bounds the number of hops.
 struct trail {
-	__u8 asked; // bit N: the member of rank N has had the packet
+	// The nodes that have had the packet and did not know it. They are named, not
+	// ranked, as nodes may disagree on ranks. This travels in place of the MACs.
+	__u16 asked[MAX_ASKED] __attribute__((aligned(4)));
+	__u8 searches;	 // how many of those are set
 	__u8 placements; // the first ends the search
 };
 

@@ -48,7 +48,7 @@ static __always_inline void count(const struct visit *v, __u32 packets, __u32 by
 
 static __always_inline bool is_longer(const struct trail *a, const struct trail *b)
 {
-	return a->placements > b->placements || (!b->placements && a->asked & ~b->asked);
+	return a->placements > b->placements || (a->placements == b->placements && a->searches > b->searches);
 }
 
 // Only a datagram's first fragment has ports, so the others go where it went.
@@ -75,8 +75,7 @@ static __noinline void steer_fragment(struct visit *v)
 		return;
 	}
 	v->node = first->node;
-	v->trail.asked |= first->trail.asked;
-	v->trail.placements = first->trail.placements;
+	v->trail = first->trail;
 	v->relayed = first->relayed;
 }
 
@@ -159,7 +158,9 @@ static __noinline bool admit_tunnel(struct __sk_buff *skb, struct visit *v)
 	else
 		return false;
 	v->origin = FROM_OVERLAY;
-	v->trail = (struct trail){ .asked = key.tunnel_id, .placements = key.tunnel_id >> VNI_PLACEMENTS_SHIFT };
+	v->trail = (struct trail){ .searches = key.tunnel_id, .placements = key.tunnel_id >> VNI_PLACEMENTS_SHIFT };
+	if (v->trail.searches && !load(skb, HOOK_TC, 0, v->trail.asked, sizeof v->trail.asked))
+		return false;
 	return (key.tunnel_id & VNI_VERSION_MASK) == VNI_VERSION && bpf_map_lookup_elem(&node_addrs, &sender);
 }
 

@@ -157,32 +157,42 @@ static __always_inline bool still_member(const struct ranking *of, __u64 node, b
 	return s.node;
 }
 
-// Returns the best-ranked other node that has not been asked for a flow, or 0,
-// and adds it to the trail. Dead nodes come last, if at all: only their agents
-// may be dead, but if not, the packet is lost there.
+// A tag is never 0, and never looks like the start of a multicast MAC.
+static __always_inline __u16 tag_of(__u64 node)
+{
+	return (node & 0xfefe) | 2;
+}
+
+__noinline bool was_asked(const struct trail *trail, __u64 node)
+{
+	for (int i = 0; trail && i < MAX_ASKED; i++)
+		if (trail->asked[i] == tag_of(node))
+			return true;
+	return false;
+}
+
+// Adds this node to a flow's trail, and returns the best-ranked node that is not
+// on it, or 0. Dead nodes come last, if at all: only their agents may be dead,
+// but if not, the packet is lost there.
 static __always_inline __u64 ask_next(const struct ranking *of, struct trail *trail, bool ask_dead)
 {
+	__u64 searches = trail->searches, dead = 0;
+	if (searches >= MAX_ASKED)
+		return 0;
+	trail->asked[searches] = tag_of(of->self);
+	trail->searches++;
+
 	struct scan s = { .of = *of, .draining = true };
-	__u64 dead = 0;
-	__u8 dead_bit = 0;
 	for (int rank = 0; rank < SEARCH_DEPTH; rank++, s.after = s.rank) {
-		__u8 bit = 1 << rank;
 		scan(&s);
 		if (!s.node)
 			break;
-		if (s.node == of->self)
-			trail->asked |= bit;
-		if (trail->asked & bit)
+		if (was_asked(trail, s.node))
 			continue;
-		if (!is_dead(s.node)) {
-			trail->asked |= bit;
+		if (!is_dead(s.node))
 			return s.node;
-		}
-		if (ask_dead && !dead) {
+		if (ask_dead && !dead)
 			dead = s.node;
-			dead_bit = bit;
-		}
 	}
-	trail->asked |= dead_bit;
 	return dead;
 }
