@@ -33,7 +33,7 @@ export PATH=$(printf %q "$PATH") FAIRLEAD_BINARY=$(printf %q "${FAIRLEAD_BINARY:
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs tmpfs /mnt
 rm -rf /lib/modules; ln -s $kernel/lib/modules /lib/modules
 # Loading these on demand is too slow under emulation.
-modprobe -a br_netfilter sctp vxlan sch_ingress cls_bpf nft_{chain_nat,nat,masq,ct,hash,fib_ipv4,fib_ipv6,reject_ipv4,reject_ipv6} nf_conntrack_netlink
+modprobe -qa br_netfilter sctp vxlan sch_ingress cls_bpf nft_{chain_nat,objref,nat,masq,ct,hash,fib_ipv4,fib_ipv6,reject_ipv4,reject_ipv6} nf_conntrack_netlink
 uname -r; cd $(printf %q "$PWD"); $(printf '%q ' "$@")
 echo "exit status \$?"
 busybox poweroff -f

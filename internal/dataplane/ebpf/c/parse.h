@@ -73,9 +73,15 @@ static __always_inline bool load(void *ctx, enum hook hook, __u64 offset, void *
 	struct __sk_buff *skb = ctx;
 	void *data = (void *)(long)(hook == HOOK_XDP ? xdp->data : skb->data);
 	void *end = (void *)(long)(hook == HOOK_XDP ? xdp->data_end : skb->data_end);
-	if (offset < USUAL_HEADERS && data + offset + size <= end) {
-		__builtin_memcpy(to, __builtin_assume_aligned(data + offset, 4), size);
-		return true;
+	// The barriers keep the compiler from checking one copy of the offset and adding another.
+	barrier_var(offset);
+	if (offset < USUAL_HEADERS) {
+		barrier_var(offset);
+		void *from = data + offset;
+		if (from + size <= end) {
+			__builtin_memcpy(to, __builtin_assume_aligned(from, 4), size);
+			return true;
+		}
 	}
 	if (hook == HOOK_XDP)
 		return bpf_xdp_load_bytes(ctx, offset, to, size) == 0;

@@ -108,11 +108,7 @@ static __always_inline int steer(struct __sk_buff *skb, struct visit *v, const s
 	v->size = skb->gso_size ? p->payload - ETH_HLEN + skb->gso_size : skb->len - ETH_HLEN;
 	v->node = settings->self;
 	if (parsed == PARSED_FLOW) {
-		begin(v, frontend, settings);
-		if (v->origin == FROM_CLIENT)
-			balance(v);
-		else
-			receive(v);
+		route(v, frontend, settings);
 		commit(v);
 		count(v, skb->gso_segs ?: 1, skb->len - ETH_HLEN);
 	} else if (v->origin == FROM_OVERLAY && p->piece != PIECE_LATER) {
@@ -203,8 +199,7 @@ int fairlead_xdp(struct xdp_md *ctx)
 
 	v.now = bpf_ktime_get_coarse_ns();
 	v.size = bpf_xdp_get_buff_len(ctx) - ETH_HLEN;
-	begin(&v, frontend, settings);
-	balance(&v);
+	route(&v, frontend, settings);
 	struct node *node = bpf_map_lookup_elem(&nodes, &v.node);
 	if (v.drop || v.packet.length > v.size || !node || !goes_direct(&v, node) || node->direct_link != ctx->ingress_ifindex)
 		return XDP_PASS;

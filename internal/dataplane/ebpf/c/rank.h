@@ -4,6 +4,7 @@
 //
 // Functions that are not static are verified once, whatever their callers do.
 // That keeps the verifier's work small, at the price of their null checks.
+// Calls stay shallow: older kernels round each frame up to 32 bytes, of 512 in all.
 #pragma once
 
 #include "maps.h"
@@ -34,7 +35,7 @@ static __always_inline __u64 hash_flow(const struct flow_key *key, bool by_clien
 // Returns -log2(u) / weight in fixed point, for a u in (0, 1) drawn from the
 // hash. That is exponentially distributed, so each member has the lowest cost
 // for a share of flows that equals its share of the weight.
-__noinline __u32 cost(__u64 hash, __u32 weight)
+static __always_inline __u32 cost(__u64 hash, __u32 weight)
 {
 	__u64 u = hash >> 32 | 1, halvings = 0;
 #pragma unroll

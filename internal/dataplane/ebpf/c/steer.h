@@ -23,6 +23,7 @@ struct visit {
 	__u32 size; // of the packet, or of one segment of an aggregate
 	__u8 origin;
 	bool is_known;
+	bool known_holds;
 	bool has_overlay; // which a search needs
 	bool may_search_udp;
 
@@ -100,7 +101,7 @@ static __always_inline void follow(struct visit *v)
 // connection stays whatever happens, since it could not live anywhere else.
 __noinline bool record_holds(const struct visit *v)
 {
-	if (!v || !v->is_known || v->known.state == FLOW_RELAYED)
+	if (!v || v->known.state == FLOW_RELAYED)
 		return false;
 	bool guessed = v->known.state == FLOW_GUESSED;
 	if (!guessed && !is_udp(v))
@@ -154,7 +155,7 @@ __noinline int receive(struct visit *v)
 	if (!v)
 		return 0;
 	__u64 self = v->ranking.self;
-	if (v->known.node == self && record_holds(v)) {
+	if (v->known.node == self && v->known_holds) {
 		follow(v);
 		return 0;
 	}
@@ -184,12 +185,12 @@ __noinline int receive(struct visit *v)
 	return 0;
 }
 
-// Handles a packet from a client.
+// Handles a packet from a client. Returns 1 if it is then this node's to receive.
 __noinline int balance(struct visit *v)
 {
 	if (!v)
 		return 0;
-	if (record_holds(v)) {
+	if (v->known_holds) {
 		follow(v);
 		return 0;
 	}
@@ -208,10 +209,9 @@ __noinline int balance(struct visit *v)
 	node = affine_node(v);
 	if (!node || !still_member(&v->ranking, node, false))
 		node = v->frontend.keep_local && v->frontend.serves ? self : pick(&v->ranking, true);
-	if (node && node != self)
-		decide_new(v, node);
-	else
-		receive(v);
+	if (!node || node == self)
+		return 1;
+	decide_new(v, node);
 	return 0;
 }
 
@@ -220,7 +220,7 @@ __noinline int commit(struct visit *v)
 {
 	if (!v || !v->record)
 		return 0;
-	struct flow_key *key = &v->packet.key;
+	struct flow_key key = v->packet.key; // before Linux 6.2 a key must be on this function's stack
 	struct flow flow = {
 		.node = v->node,
 		.members = v->frontend.members,
@@ -229,25 +229,24 @@ __noinline int commit(struct visit *v)
 		.sequence = v->packet.sequence,
 	};
 	if (v->state == FLOW_ESTABLISHED) {
-		if (!bpf_map_update_elem(&connections, key, &flow, BPF_ANY))
-			bpf_map_delete_elem(&flows, key);
+		if (!bpf_map_update_elem(&connections, &key, &flow, BPF_ANY))
+			bpf_map_delete_elem(&flows, &key);
 		return 0;
 	}
-	bpf_map_update_elem(&flows, key, &flow, BPF_ANY);
+	bpf_map_update_elem(&flows, &key, &flow, BPF_ANY);
 	if (!is_udp(v))
-		bpf_map_delete_elem(&connections, key);
+		bpf_map_delete_elem(&connections, &key);
 
 	if (v->frontend.affinity && !in_mid_flow(v) && v->state != FLOW_RELAYED) {
 		struct affinity affinity = { .node = v->node, .seen = v->now };
-		struct flow_key client = *key;
-		client.client_port = 0;
-		bpf_map_update_elem(&affinities, &client, &affinity, BPF_ANY);
+		key.client_port = 0;
+		bpf_map_update_elem(&affinities, &key, &affinity, BPF_ANY);
 	}
 	return 0;
 }
 
-// Prepares a visit whose packet is parsed.
-static __always_inline void begin(struct visit *v, const struct frontend *frontend, const struct settings *settings)
+// Decides on a visit whose packet is parsed.
+static __always_inline void route(struct visit *v, const struct frontend *frontend, const struct settings *settings)
 {
 	v->frontend = *frontend;
 	// A known flow needs no hash, so that is left for later.
@@ -258,4 +257,7 @@ static __always_inline void begin(struct visit *v, const struct frontend *fronte
 	// Any overlay takes this size, so a search never costs a new flow its first packet.
 	v->may_search_udp = v->now < settings->search_until && v->size <= 1280;
 	recall(v);
+	v->known_holds = v->is_known && record_holds(v);
+	if (v->origin != FROM_CLIENT || balance(v))
+		receive(v);
 }
