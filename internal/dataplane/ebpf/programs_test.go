@@ -261,6 +261,11 @@ func TestTheOverlayAdmitsOnlyNodesAndOnlyToABackend(t *testing.T) {
 		b.want("one placed by an old view", b.runOverlay(node, version1|placed, f.fromPort(2).frame(opening)), f.fromPort(2).frame(opening), redirect, "")
 		b.want("one for a node with no backend", b.runOverlay(node, version1|placedTwice, frame), frame, dropped, "no_local_backend")
 
+		draining := forward(f, near)
+		draining.Members = append(draining.Members, model.Member{Node: self, Draining: 1})
+		b.program(draining)
+		b.want("one for a node whose backend drains", b.runOverlay(node, version1|placedTwice, frame), delivered, redirect, "")
+
 		restricted := forward(f, self)
 		restricted.Restricted = true
 		b.program(restricted)

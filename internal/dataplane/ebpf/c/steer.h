@@ -178,7 +178,8 @@ __noinline int receive(struct visit *v)
 			return 0;
 		}
 	}
-	if (v->origin == FROM_OVERLAY && !v->frontend.serves)
+	// While nodes disagree a flow may end up where the backends only drain. nftables passes it on.
+	if (v->origin == FROM_OVERLAY && !v->frontend.serves && !still_member(&v->ranking, self, true))
 		v->drop = DROP_NO_LOCAL_BACKEND;
 	else
 		decide_new(v, self);
