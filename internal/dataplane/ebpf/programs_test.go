@@ -334,7 +334,9 @@ func TestWithoutAnOverlayNoClientIsSearchedFor(t *testing.T) {
 
 func TestARecordOfAnEarlierConnectionIsNotFollowed(t *testing.T) {
 	inFamilies(t, func(b *bed, f flow) {
-		at := func(sequenceTop byte) []byte { return patched(f.frame(midFlow), ethernetHeader+f.ipHeader()+4, sequenceTop) }
+		at := func(sequenceTop byte) []byte {
+			return patched(f.frame(midFlow), ethernetHeader+f.ipHeader()+4, sequenceTop)
+		}
 		b.serve(f, self)
 		b.wantNode("the opening", f.frame(opening), self)
 		b.serve(f, near)
