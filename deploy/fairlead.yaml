@@ -1625,7 +1625,7 @@ spec:
             - "--hostport-image=fairlead:v0.1.0"
             - --hostport-image-pull-policy=IfNotPresent
             - "--hostport-priority-class=fairlead-hostport"
-            - "--hostport-reserved-ports=22/TCP,2379-2380/TCP,6443/TCP,10250/TCP,9471/UDP,9472/UDP,9473/TCP,9474/TCP"
+            - "--hostport-reserved-ports=22/TCP,2379-2380/TCP,6443/TCP,10250/TCP,9471/UDP,9472/UDP,9473/TCP,9475/TCP,9474/TCP"
             - --log-level=info
             - --log-format=text
           ports:
