@@ -17,7 +17,7 @@ export PATH := $(FAIRLEAD_TOOLS)/bin:$(PATH):/usr/sbin:/sbin
 
 # AS_ROOT runs a program that has already been built, so that Go's caches stay the user's own.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=FAIRLEAD_TOOLS,FAIRLEAD_BINARY env PATH='$(PATH)')
-LAB_TEST = go test -tags lab,$(TAGS) -count=1 -timeout 20m $(if $(AS_ROOT),-exec "$(AS_ROOT)") $(TEST_FLAGS)
+LAB_TEST = go test -tags lab,$(TAGS) -vet=off -count=1 -timeout 20m $(if $(AS_ROOT),-exec "$(AS_ROOT)") $(TEST_FLAGS)
 
 .PHONY: help build demo tools test unit lint vet generate check-generated clean
 
