@@ -14,9 +14,11 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "fairlead.dev/fairlead/api/v1"
+	"fairlead.dev/fairlead/internal/kube"
 	"fairlead.dev/fairlead/internal/lab"
 	"fairlead.dev/fairlead/internal/lab/cluster"
 	"fairlead.dev/fairlead/internal/lab/echo"
@@ -44,7 +46,8 @@ func (b *bench) control(ctx context.Context) error {
 	)
 }
 
-// withAPIServer starts the agents once that many Services have addresses.
+// withAPIServer starts the agents once that many Services have addresses, and waits until the controller has said that
+// they are ready: until then its writes keep the API server busy.
 func withAPIServer(services int) setUp {
 	return func(ctx context.Context, r *rig) (err error) {
 		if r.server, err = r.startAPIServer(ctx); err != nil {
@@ -61,12 +64,18 @@ func withAPIServer(services int) setUp {
 		if _, err := r.CP.Start("controller", r.Binary, append([]string{"controller"}, r.agentFlags...)...); err != nil {
 			return err
 		}
-		return errors.Join(
+		err = errors.Join(
 			r.createAll(ctx, r.otherServices(services-2)),
 			apply(ctx, r.server, standalone.WithSlices(newService(), r.pod.Endpoint())...),
-			apply(ctx, r.server, standalone.WithSlices(changingService())...),
+			apply(ctx, r.server, standalone.WithSlices(changingService(), r.pod.Endpoint())...),
 			r.StartAgents(ctx, r.agentFlags...),
 		)
+		if err != nil {
+			return err
+		}
+		return r.awaitEveryService(ctx, "readiness", func(s corev1.Service) bool {
+			return meta.IsStatusConditionTrue(s.Status.Conditions, kube.ConditionReady)
+		})
 	}
 }
 
@@ -83,10 +92,14 @@ func (r *rig) createAll(ctx context.Context, others []otherService) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return lab.Await(ctx, "addresses", func() error {
+	return r.awaitEveryService(ctx, "addresses", func(s corev1.Service) bool { return len(s.Status.LoadBalancer.Ingress) > 0 })
+}
+
+func (r *rig) awaitEveryService(ctx context.Context, what string, has func(corev1.Service) bool) error {
+	return lab.Await(ctx, what, func() error {
 		list, err := r.server.Clientset.CoreV1().Services("default").List(ctx, metav1.ListOptions{})
 		if err == nil && slices.ContainsFunc(list.Items, func(s corev1.Service) bool {
-			return s.Spec.Type == corev1.ServiceTypeLoadBalancer && len(s.Status.LoadBalancer.Ingress) == 0
+			return s.Spec.Type == corev1.ServiceTypeLoadBalancer && !has(s)
 		}) {
 			err = errors.New("some are pending")
 		}
