@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"fairlead.dev/fairlead/internal/lab/labtest"
 	"fairlead.dev/fairlead/internal/model"
@@ -39,7 +38,7 @@ func BenchmarkBurst(b *testing.B) {
 }
 
 func (r *rig) burst(count, clients int) (creating, lag time.Duration) {
-	versions := labtest.Must(server.Clientset.CoreV1().Services(r.namespace).Watch(r.Context(), metav1.ListOptions{}))(r)
+	versions := labtest.Must(server.WatchServices(r.Context(), r.namespace, ""))(r)
 	defer versions.Stop()
 	done := make(chan time.Time, 1)
 	go func() {

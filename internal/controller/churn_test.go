@@ -16,7 +16,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -37,9 +36,7 @@ func ips(service *corev1.Service) (ips []string) {
 // audit watches every version of every Service, in the order that they were
 // stored. No address may be on two at once, or leave one that still wants it.
 func (r *rig) audit() {
-	services := server.Clientset.CoreV1().Services(r.namespace)
-	list := labtest.Must(services.List(r.Context(), metav1.ListOptions{}))(r)
-	versions := labtest.Must(services.Watch(r.Context(), metav1.ListOptions{ResourceVersion: list.ResourceVersion}))(r)
+	versions := labtest.Must(server.WatchServices(r.Context(), r.namespace, ""))(r)
 	var watching sync.WaitGroup
 	r.Cleanup(watching.Wait)
 	watching.Go(func() {

@@ -202,7 +202,7 @@ func (r *rig) burst(ctx context.Context, count int) (float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*lab.Patience)
 	defer cancel()
 	services, labels := r.server.Clientset.CoreV1().Services("default"), map[string]string{"burst": fmt.Sprint(r.created)}
-	changes, err := services.Watch(ctx, metav1.ListOptions{LabelSelector: "burst=" + labels["burst"], ResourceVersion: "0"})
+	changes, err := r.server.WatchServices(ctx, "default", "burst="+labels["burst"])
 	if err != nil {
 		return 0, err
 	}
