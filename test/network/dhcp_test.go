@@ -158,11 +158,10 @@ func (l *controlledLab) testDHCP(t *testing.T) {
 		}
 	}
 
-	// extended waits until each family's lease ends later than it does now, on the same addresses.
-	extended := func(families ...model.Family) {
+	// extended waits until each family's lease ends later than it did in old, on the same addresses.
+	extended := func(old *model.Service, families ...model.Family) *model.Service {
 		t.Helper()
-		old := l.await(t, "web", "Serving")
-		l.await(t, "web", "Serving", func(s *model.Service) bool {
+		return l.await(t, "web", "Serving", func(s *model.Service) bool {
 			if !slices.Equal(s.Addrs(), web.Addrs()) {
 				t.Fatalf("the addresses changed from %v to %v", web.Addrs(), s.Addrs())
 			}
@@ -171,17 +170,19 @@ func (l *controlledLab) testDHCP(t *testing.T) {
 			})
 		})
 	}
-	extended(model.IPv4)
-	extended(model.IPv4)
+	renewed := extended(l.await(t, "web", "Serving"), model.IPv4)
+	extended(renewed, model.IPv4)
 
 	// The owner fails, and then the other agent restarts. Every client has moved or restarted by then.
 	owner := labtest.Must(l.Owner(web.Addrs()[0]))(t)
 	other := l.Nodes[1-slices.Index(l.Nodes, owner)]
 	owner.Agent.Kill()
-	extended(model.IPv4)
+	moved := extended(l.await(t, "web", "Serving"), model.IPv4)
+	// Expiry is in whole seconds, so the restart must come a renewal after the move for IPv6 to show it.
+	renewed = extended(moved, model.IPv4)
 	labtest.Check(t, other.Agent.Stop())
 	l.startAgent(t, other)
-	extended(model.IPv4, model.IPv6)
+	extended(renewed, model.IPv4, model.IPv6)
 	l.awaitTraffic(t, web)
 	if log := dnsmasq.Log(); strings.Contains(log, "DHCPRELEASE") || strings.Contains(log, "DHCPNAK") {
 		t.Errorf("a lease was given up:\n%s", log)
