@@ -125,7 +125,9 @@ func refusesWithNoBackends(t *testing.T, m mode) {
 	// Refusals are rate-limited, so each path may get its own at another time.
 	labtest.Check(t, onEachPath([]*lab.Host{shared.Far, pods["web-n1"]}, b.targets(), func(p path) error {
 		return lab.Await(t.Context(), "a refusal", func() error {
-			if _, err := echo.Probe(t.Context(), p.from, p.network, p.to); !errors.Is(err, syscall.ECONNREFUSED) {
+			// A probe is too short. kube-proxy refuses by ICMPv6, which here arrives before connect has let go of the
+			// socket, so the client gives up only at the refusal of its second SYN, after a second.
+			if _, err := echo.Get(t.Context(), p.from, p.network, p.to); !errors.Is(err, syscall.ECONNREFUSED) {
 				return fmt.Errorf("the result was %w", err)
 			}
 			return nil
