@@ -92,6 +92,27 @@ func TestStatusNamesTheNodesThatReallyAnswer(t *testing.T) {
 	}
 }
 
+func TestStatusWatchShowsAChange(t *testing.T) {
+	t.Parallel()
+	b := expose(t)
+	watch := labtest.Must(shared.CP.Start("status", binary, "status", "--watch", "-n", namespace, "--kubeconfig", shared.API.Kubeconfig))(t)
+	defer watch.Kill()
+	awaitRow := func(ending string) {
+		t.Helper()
+		row := regexp.MustCompile(`(?m)^` + b.Name + ` .* ` + ending)
+		labtest.Check(t, watch.Await(t.Context(), "the row "+row.String(), func() error {
+			if !row.MatchString(watch.Log()) {
+				return errors.New("there is none")
+			}
+			return nil
+		}))
+	}
+	awaitRow(`3/3 +Ready$`)
+	b.update(noBackends.selects)
+	awaitRow(`0/0 +NoBackends`)
+	labtest.Check(t, watch.Signal(os.Interrupt), watch.Wait())
+}
+
 func TestExplainPredictsTheBackend(t *testing.T) {
 	t.Parallel()
 	for _, pool := range []string{"dsr", "nat"} {
