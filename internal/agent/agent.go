@@ -70,7 +70,9 @@ type Agent struct {
 	failure      error
 	failingSince time.Time
 	claimFaults  map[netip.Addr]model.Fault
-	logged       model.Set[model.Fault]
+	// silentBackends holds warnings about the addresses that this node owns.
+	silentBackends map[netip.Addr][]model.Fault
+	logged         model.Set[model.Fault]
 }
 
 // New returns an Agent that does nothing until it is run.
@@ -89,9 +91,10 @@ func New(parts Parts) *Agent {
 			Demands: map[netip.Addr]model.Demand{},
 			Claims:  map[netip.Addr]model.Claim{},
 		},
-		index:       plan.NewIndex(),
-		pending:     noChange(),
-		claimFaults: map[netip.Addr]model.Fault{},
+		index:          plan.NewIndex(),
+		pending:        noChange(),
+		claimFaults:    map[netip.Addr]model.Fault{},
+		silentBackends: map[netip.Addr][]model.Fault{},
 	}
 	a.pending.Resync = true
 	a.lastPass.Store(new(time.Now()))

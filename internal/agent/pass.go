@@ -174,6 +174,7 @@ func (a *Agent) announce(change node.Change) {
 	for _, announcer := range a.Announcers {
 		announcer.Announce(&a.view, change)
 	}
+	a.reviewBackends(change)
 	if holdings {
 		a.profile.Holds = placement.Holdings(a.Self, a.view.Claims)
 		a.Liveness.SetProfile(a.profile)

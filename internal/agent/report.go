@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"fairlead.dev/fairlead/internal/model"
+	"fairlead.dev/fairlead/internal/node"
+	"fairlead.dev/fairlead/internal/plan"
 )
 
 // The reasons for which an agent as a whole does not serve.
@@ -17,6 +19,9 @@ const (
 // report gathers what the parts know, logs what is new in it, and publishes it.
 func (a *Agent) report() {
 	report := model.Report{Faults: slices.Collect(maps.Values(a.claimFaults))}
+	for _, faults := range a.silentBackends {
+		report.Faults = append(report.Faults, faults...)
+	}
 	if a.failure != nil {
 		report.Faults = append(report.Faults, model.Fault{Problem: model.Problemf(ReasonNotProgrammed,
 			"forwarding cannot be programmed, and the agent keeps trying: %v", a.failure)})
@@ -40,6 +45,30 @@ func (a *Agent) report() {
 	a.metrics.faults.Set(float64(len(a.logged)))
 	if a.Publisher != nil {
 		a.Publisher.Publish(report)
+	}
+}
+
+// reviewBackends notes which Services depend on dead nodes. Only an address's
+// owner does, so that the loss of a node does not rewrite every report.
+func (a *Agent) reviewBackends(change node.Change) {
+	dead := model.Set[string]{}
+	for name, peer := range a.view.Peers {
+		if peer.Health == model.Dead {
+			dead.Add(name)
+		}
+	}
+	addrs := maps.Keys(change.Addrs)
+	if change.Topology {
+		clear(a.silentBackends)
+		addrs = maps.Keys(a.view.Claims)
+	}
+	for addr := range addrs {
+		delete(a.silentBackends, addr)
+		if claim := a.view.Claims[addr]; claim.Owner == a.Self {
+			if faults := plan.SilentBackends(a.view.Cluster, claim.Demand, dead); len(faults) > 0 {
+				a.silentBackends[addr] = faults
+			}
+		}
 	}
 }
 

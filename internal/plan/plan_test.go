@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -135,5 +136,38 @@ func TestANodesOwnAddressIsNeverServed(t *testing.T) {
 	changed := w.index.UpdateNodes(w.Cluster)
 	if _, after := w.index.Demand(w.Cluster, addr); !before || !changed || after {
 		t.Errorf("in demand before: %t, changed: %t, in demand after: %t", before, changed, after)
+	}
+}
+
+func TestSilentBackends(t *testing.T) {
+	const ready = model.Ready
+	spread := []model.Endpoint{pod(1, "n1", ready), pod(2, "n2", ready), pod(3, "n3", ready)}
+	for _, c := range []struct {
+		name       string
+		endpoints  []model.Endpoint
+		forwarding model.Forwarding
+		dead       []string
+		// want is where the warning says that the agent is silent.
+		want string
+	}{
+		{"the only node", spread[:1], model.DSR, []string{"n1"}, "n1"},
+		{"most nodes", spread, model.NAT, []string{"n3", "n2"}, "n2 and 1 more"},
+		{"half of the nodes", spread[:2], model.DSR, []string{"n2"}, ""},
+		{"another node", spread[:1], model.DSR, []string{"n2"}, ""},
+		{"beside a draining backend", []model.Endpoint{pod(1, "n1", ready), pod(2, "n2", model.Draining)}, model.DSR, []string{"n1"}, "n1"},
+		{"under kube-proxy", spread[:1], model.KubeProxy, []string{"n1"}, ""},
+		{"no backend", nil, model.DSR, []string{"n1"}, ""},
+	} {
+		w := newWorld()
+		w.pool.Forwarding = c.forwarding
+		w.add("web", c.endpoints...)
+		demand, _ := w.index.Demand(w.Cluster, addr)
+		got := ""
+		for _, fault := range SilentBackends(w.Cluster, demand, model.SetOf(c.dead...)) {
+			got, _, _ = strings.Cut(strings.TrimPrefix(fault.Message, "the agent is silent on "), ",")
+		}
+		if got != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
 	}
 }
