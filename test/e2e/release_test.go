@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -74,7 +75,7 @@ func uninstall(t *testing.T, b *balancer) {
 	}
 	labtest.Check(t, shared.UpgradeFairlead(ctx, "--set", "uninstall=true"))
 	awaitOutput(t, true, []string{"cleanup", "--cluster"}, b.Name+": released")
-	labtest.Must(shared.Run(ctx, "helm", "uninstall", "fairlead", "--namespace", cluster.Namespace, "--cascade=foreground", "--wait"))(t)
+	removeRelease(t)
 
 	labtest.Check(t, b.refresh(), hostPorts.refresh())
 	for _, ingress := range b.Status.LoadBalancer.Ingress {
@@ -95,4 +96,20 @@ func uninstall(t *testing.T, b *balancer) {
 		}
 	}
 	labtest.Check(t, shared.Objects.Delete(ctx, hostPorts.Service))
+}
+
+// removeRelease returns once the release's objects and their pods are gone. Helm's own --wait can miss a deletion, or
+// return before one.
+func removeRelease(t *testing.T) {
+	ctx, manifest := t.Context(), filepath.Join(shared.Dir, "release.yaml")
+	objects := labtest.Must(shared.Run(ctx, "helm", "get", "manifest", "fairlead", "--namespace", cluster.Namespace))(t)
+	labtest.Check(t, os.WriteFile(manifest, []byte(objects), 0o600))
+	labtest.Must(shared.Run(ctx, "helm", "uninstall", "fairlead", "--namespace", cluster.Namespace, "--cascade=foreground"))(t)
+	labtest.Eventually(t, "the release to go", func() error {
+		left, err := shared.Kubectl(ctx, "get", "--filename", manifest, "--ignore-not-found", "-o", "name")
+		if err == nil && left != "" {
+			return errors.New(left)
+		}
+		return err
+	})
 }
