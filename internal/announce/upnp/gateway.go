@@ -129,7 +129,6 @@ func (g *gateway) session(addr netip.Addr) *session {
 	s := &session{gateway: g}
 	s.asNode.Store(addr.BitLen() != g.host.BitLen())
 	s.client = http.Client{
-		Timeout:       g.timeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: boundedReplies{&http.Transport{
 			DisableKeepAlives:      true,
@@ -173,7 +172,15 @@ func (b boundedReplies) RoundTrip(request *http.Request) (*http.Response, error)
 	return response, err
 }
 
+// limit bounds one exchange. The HTTP client's own timeout is worded in several
+// ways, each of which would be another report.
+func (s *session) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, s.timeout, fmt.Errorf("timed out after %s", s.timeout))
+}
+
 func (s *session) description(ctx context.Context, location *url.URL) (*goupnp.RootDevice, error) {
+	ctx, cancel := s.limit(ctx)
+	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, location.String(), nil)
 	if err != nil {
 		return nil, err
@@ -225,6 +232,8 @@ func refusedWith(err error, code int) bool {
 
 // call performs an action. in and out are nil, or pointers to structs of strings.
 func (s *session) call(ctx context.Context, action string, in, out any) error {
+	ctx, cancel := s.limit(ctx)
+	defer cancel()
 	client := soap.SOAPClient{EndpointURL: s.control, HTTPClient: s.client}
 	err := client.PerformActionCtx(ctx, s.serviceType, action, in, out)
 	if fault, ok := errors.AsType[*soap.SOAPFaultError](err); ok {

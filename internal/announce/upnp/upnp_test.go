@@ -143,7 +143,11 @@ func TestRepliesAreBounded(t *testing.T) {
 		cause   string
 	}{
 		"size": {time.Minute, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, strings.Repeat(" ", 2*maxReplySize)) }, "too large"},
-		"time": {300 * time.Millisecond, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, "Timeout"},
+		"time": {300 * time.Millisecond, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, "timed out after 300ms"},
+		"time for the body": {300 * time.Millisecond, func(w http.ResponseWriter, r *http.Request) {
+			_ = http.NewResponseController(w).Flush()
+			<-r.Context().Done()
+		}, "timed out after 300ms"},
 		"redirect": {time.Minute, func(w http.ResponseWriter, r *http.Request) {
 			http.Redirect(w, r, "/elsewhere", http.StatusFound)
 		}, "302"},
