@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -71,7 +72,7 @@ func upnpService(name string, port int32, addrs ...netip.Addr) *corev1.Service {
 func TestUPnP(t *testing.T) {
 	t.Parallel()
 	const port = 8443
-	flags := []string{"--upnp", "--upnp-interval=1s", "--privileged-everywhere"}
+	flags := []string{"--upnp", "--upnp-interval=1s", "--privileged-everywhere", patient, noSettling}
 	c := newCluster(t, standalone.Options{Nodes: 2})
 	pods := addPods(t, "web", c.Nodes...)
 	gateway := startGateway(t, c.Router)
@@ -144,6 +145,20 @@ func TestUPnP(t *testing.T) {
 		return strings.Count(rules, fmt.Sprintf("dport 8444 @nh,192,128 0x%x", standalone.V6.AsSlice())) == 2
 	})
 
+	// In secure mode a port can be closed only by the node at which the gateway has the address.
+	for _, addr := range []netip.Addr{standalone.V4, standalone.V6} {
+		labtest.Eventually(t, fmt.Sprint("the owner of ", addr, " to keep its ports"), func() error {
+			host, err := c.Announcer(c.Router, addr)
+			if err != nil {
+				return err
+			}
+			log := c.Nodes[slices.Index(c.Network.Nodes, host)].Agent.Log()
+			if !strings.Contains(log, fmt.Sprint(`open on the gateway" service=default/web address=`, addr)) {
+				return fmt.Errorf("%s has not opened them", host)
+			}
+			return nil
+		})
+	}
 	labtest.Check(t, c.Remove("service-web"))
 	awaitGateway("the ports to close", func(rules string) bool {
 		return !strings.Contains(rules, "8444") && !strings.Contains(rules, "198.51.100.200")
