@@ -59,6 +59,7 @@ type Agent struct {
 	view   node.View
 	index  *plan.Index
 	owners *placement.Owners
+	dead   model.Set[string]
 	// synced is set once the source has given a complete state.
 	synced        bool
 	nodesChanged  bool

@@ -93,9 +93,19 @@ func (a *Agent) exchange() bool {
 	}
 	if revision != a.peersRevision || a.view.Peers == nil {
 		a.view.Peers, a.peersRevision, a.owners = peers, revision, nil
-		a.pending.Topology = true
+		a.dead, a.pending.Topology = deadAmong(peers), true
 	}
 	return true
+}
+
+func deadAmong(peers map[string]model.Peer) model.Set[string] {
+	dead := model.Set[string]{}
+	for name, peer := range peers {
+		if peer.Health == model.Dead {
+			dead.Add(name)
+		}
+	}
+	return dead
 }
 
 // withdraw stops attracting traffic to the addresses that are about to be removed.

@@ -51,12 +51,6 @@ func (a *Agent) report() {
 // reviewBackends notes which Services depend on dead nodes. Only an address's
 // owner does, so that the loss of a node does not rewrite every report.
 func (a *Agent) reviewBackends(change node.Change) {
-	dead := model.Set[string]{}
-	for name, peer := range a.view.Peers {
-		if peer.Health == model.Dead {
-			dead.Add(name)
-		}
-	}
 	addrs := maps.Keys(change.Addrs)
 	if change.Topology {
 		clear(a.silentBackends)
@@ -65,7 +59,7 @@ func (a *Agent) reviewBackends(change node.Change) {
 	for addr := range addrs {
 		delete(a.silentBackends, addr)
 		if claim := a.view.Claims[addr]; claim.Owner == a.Self {
-			if faults := plan.SilentBackends(a.view.Cluster, claim.Demand, dead); len(faults) > 0 {
+			if faults := plan.SilentBackends(a.view.Cluster, claim.Demand, a.dead); len(faults) > 0 {
 				a.silentBackends[addr] = faults
 			}
 		}
