@@ -117,7 +117,6 @@ func (l *controlledLab) testDHCP(t *testing.T) {
 
 	// A Service that stops asking for DHCP ends as one that never did. The killed agent may be the pod's, and only it
 	// can program the new addresses there.
-	t.Logf("restarting the agent of %s", owner)
 	l.startAgent(t, owner)
 	labtest.Check(t, l.client.Create(t.Context(), standalone.NewPool()))
 	l.patch(t, serviceNamed("web"), `{"metadata":{"annotations":{"fairlead.dev/dhcp":null,"fairlead.dev/pool":"lan"}}}`)

@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -148,13 +147,12 @@ func TestUPnP(t *testing.T) {
 	// In secure mode a port can be closed only by the node at which the gateway has the address.
 	for _, addr := range []netip.Addr{standalone.V4, standalone.V6} {
 		labtest.Eventually(t, fmt.Sprint("the owner of ", addr, " to keep its ports"), func() error {
-			host, err := c.Announcer(c.Router, addr)
+			owner, err := c.OwnerSeenBy(c.Router, addr)
 			if err != nil {
 				return err
 			}
-			log := c.Nodes[slices.Index(c.Network.Nodes, host)].Agent.Log()
-			if !strings.Contains(log, fmt.Sprint(`open on the gateway" service=default/web address=`, addr)) {
-				return fmt.Errorf("%s has not opened them", host)
+			if !strings.Contains(owner.Agent.Log(), fmt.Sprint(`open on the gateway" service=default/web address=`, addr)) {
+				return fmt.Errorf("%s has not opened them", owner)
 			}
 			return nil
 		})

@@ -86,8 +86,11 @@ func (c *Cluster) StartAgents(ctx context.Context, flags ...string) error {
 }
 
 // Owner returns the node to which the LAN's client sends packets for addr. The client must have sent one.
-func (c *Cluster) Owner(addr netip.Addr) (*Node, error) {
-	host, err := c.Announcer(c.Client, addr)
+func (c *Cluster) Owner(addr netip.Addr) (*Node, error) { return c.OwnerSeenBy(c.Client, addr) }
+
+// OwnerSeenBy is Owner for any host on the LAN.
+func (c *Cluster) OwnerSeenBy(neighbour *lab.Host, addr netip.Addr) (*Node, error) {
+	host, err := c.Announcer(neighbour, addr)
 	if err != nil {
 		return nil, err
 	}
