@@ -12,6 +12,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -83,6 +84,13 @@ func run(ctx context.Context, m *testing.M) (status int, err error) {
 		}
 		err = errors.Join(err, shared.Close())
 	}()
+	if slices.Contains(chartArgs, "agent.hook=xdp") {
+		for _, node := range shared.Nodes {
+			if err := node.Ports()[0].AcceptXDP(); err != nil {
+				return 0, err
+			}
+		}
+	}
 	if binary, err = lab.Fairlead(shared.Dir); err != nil {
 		return 0, err
 	}
